@@ -93,7 +93,7 @@ def test_plr_staleness():
         assert found.tolist() == expected
 
 
-@pytest.mark.parametrize("task", ["CartPole", "Pendulum"])
+@pytest.mark.parametrize("task", ["Acrobot", "CartPole", "MountainCar", "Pendulum"])
 def test_control_episodes(task):
     env = gymnasium.make(f"zsgzoo:zsgzoo/{task}-v0").unwrapped
     for case in golden(task.lower())["cases"]:

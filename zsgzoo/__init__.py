@@ -75,5 +75,5 @@ def __dir__() -> list[str]:
     return __all__
 
 
-for _task in ("CartPole", "Maze", "Pendulum"):
+for _task in ("Acrobot", "CartPole", "Maze", "MountainCar", "Pendulum"):
     gymnasium.register(f"zsgzoo/{_task}-v0", "zsgzoo.envs.as_gymnasium:AsGymnasium", kwargs={"name": _task.lower()})

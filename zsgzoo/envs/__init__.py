@@ -1,16 +1,19 @@
 """One batched interface, the built-in tensor environments, and adapters for outside ones."""
 
 from zsgzoo.envs import diagnostics
+from zsgzoo.envs.acrobot import Acrobot
 from zsgzoo.envs.base import Batch, Environment, Transition
 from zsgzoo.envs.cartpole import CartPole
 from zsgzoo.envs.gym import GymEnvironment
 from zsgzoo.envs.maze import Maze
+from zsgzoo.envs.mountaincar import MountainCar
 from zsgzoo.envs.pendulum import Pendulum
 from zsgzoo.envs.procgen import Procgen
 from zsgzoo.envs.spaces import Continuous, Discrete, Field, Observation, Spec
 from zsgzoo.envs.tensor import Outcome, TensorEnvironment
 
 __all__ = [
+    "Acrobot",
     "Batch",
     "CartPole",
     "Continuous",
@@ -19,6 +22,7 @@ __all__ = [
     "Field",
     "GymEnvironment",
     "Maze",
+    "MountainCar",
     "Observation",
     "Outcome",
     "Pendulum",

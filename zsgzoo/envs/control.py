@@ -1,10 +1,12 @@
 """What the control tasks of Packer et al. (2018) share: three versions of their hidden parameters."""
 
+import math
 from abc import ABC
 from typing import ClassVar, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
+from torch import Tensor
 
 from zsgzoo.contexts import ContextSet, Factors, Uniform
 from zsgzoo.envs.tensor import TensorEnvironment
@@ -14,6 +16,10 @@ INK, ACCENT = (40, 44, 52), (214, 96, 40)
 _PICTURE_HEIGHT = 256
 
 Point = tuple[float, float]
+
+
+def wrapped(angle: Tensor) -> Tensor:
+    return (angle + math.pi) % (2 * math.pi) - math.pi
 
 
 def sketch(corners: tuple[Point, Point], *bars: tuple[Point, Point, float, tuple[int, int, int]]) -> np.ndarray:

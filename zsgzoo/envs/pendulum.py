@@ -8,15 +8,11 @@ import torch
 from torch import Tensor
 
 from zsgzoo.contexts import Uniform
-from zsgzoo.envs.control import ACCENT, INK, ControlTask, sketch
+from zsgzoo.envs.control import ACCENT, INK, ControlTask, sketch, wrapped
 from zsgzoo.envs.spaces import Continuous, Field, Spec
 from zsgzoo.envs.tensor import Context, Outcome, State
 
 SECONDS_PER_STEP, FASTEST, STRONGEST = 0.05, 8.0, 2.0
-
-
-def _wrapped(angle: Tensor) -> Tensor:
-    return (angle + math.pi) % (2 * math.pi) - math.pi
 
 
 class Pendulum(ControlTask):
@@ -48,10 +44,10 @@ class Pendulum(ControlTask):
     def step(self, state: State, action: Tensor, context: Context, noise: Tensor) -> Outcome:
         (angle, spin), torque = state["state"].unbind(-1), action[:, 0].clamp(-STRONGEST, STRONGEST)
         length, mass = context["length"], context["mass"]
-        cost = _wrapped(angle).square() + 0.1 * spin.square() + 0.001 * torque.square()
+        cost = wrapped(angle).square() + 0.1 * spin.square() + 0.001 * torque.square()
         spin = spin + SECONDS_PER_STEP * (15 / length * angle.sin() + 3 * torque / (mass * length * length))
         angle = angle + SECONDS_PER_STEP * spin  # by the speed before it is clipped
-        upright = (state["upright"] + 1) * (_wrapped(angle).abs() <= math.pi / 3)
+        upright = (state["upright"] + 1) * (wrapped(angle).abs() <= math.pi / 3)
         moved = {"state": torch.stack([angle, spin.clamp(-FASTEST, FASTEST)], -1), "upright": upright}
         return Outcome(moved, -cost, torch.zeros_like(angle, dtype=torch.bool), upright >= 100)
 
