@@ -25,7 +25,7 @@ _PUBLIC = {
     "augmentation": ["Augment", "Augmentation", "AugmentationChoice", "as_bytes", "as_float", "colour_planes"],
     "conformance": ["check"],
     "contexts": ["Choice", "ContextSet", "Factors", "Generated", "Integers", "Listed", "Uniform"],
-    "engine": ["discounted_sum", "switch"],
+    "engine": ["discounted_diagonal_sum", "discounted_sum", "shifted", "switch"],
     "envs": [
         "Continuous",
         "Discrete",
@@ -75,5 +75,5 @@ def __dir__() -> list[str]:
     return __all__
 
 
-for _task in ("Acrobot", "CartPole", "Maze", "MountainCar", "Pendulum"):
+for _task in ("Acrobot", "CartPole", "Jumping", "Maze", "MountainCar", "Pendulum"):
     gymnasium.register(f"zsgzoo/{_task}-v0", "zsgzoo.envs.as_gymnasium:AsGymnasium", kwargs={"name": _task.lower()})

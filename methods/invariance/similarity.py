@@ -3,18 +3,12 @@
 import torch
 from torch import Tensor
 
+from zsgzoo import discounted_diagonal_sum
+
 
 def metric_from_costs(costs: Tensor, gamma: float) -> Tensor:
-    """The fixed point of d[i, j] = c[i, j] + γ·d[min(i + 1, n - 1), min(j + 1, m - 1)].
-
-    Each round doubles the steps summed, until every path has reached the corner, where it stays.
-    """
-    (rows, columns), total, span = costs.shape[-2:], costs, 1
-    down, right = torch.arange(rows, device=costs.device), torch.arange(columns, device=costs.device)
-    while span < max(rows, columns):
-        later = total[..., (down + span).clamp(max=rows - 1), :][..., (right + span).clamp(max=columns - 1)]
-        total, span = total + gamma**span * later, 2 * span
-    return total + gamma**span / (1 - gamma) * costs[..., -1:, -1:]
+    """The fixed point of d[i, j] = c[i, j] + γ·d[min(i + 1, n - 1), min(j + 1, m - 1)]."""
+    return discounted_diagonal_sum(costs, gamma)
 
 
 def contrastive_error(

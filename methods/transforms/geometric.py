@@ -3,20 +3,7 @@
 import torch
 from torch import Tensor
 
-from zsgzoo import Augmentation, Rng, UsageError, option
-
-
-def shifted(images: Tensor, offsets: Tensor) -> Tensor:
-    """Each sequence [n, time, height, width, channels] read from `offsets` [n, 2] on, repeating its edges."""
-    count, time, height, width, channels = images.shape
-    device = images.device
-    rows = (offsets[:, :1] + torch.arange(height, device=device)).clamp(0, height - 1)
-    columns = (offsets[:, 1:] + torch.arange(width, device=device)).clamp(0, width - 1)
-    frames = torch.arange(count * time, device=device).view(count, time, 1)
-    # Whole rows are copied first, as that is much faster than picking each pixel.
-    lines = images.reshape(-1, width * channels).index_select(0, (frames * height + rows[:, None]).flatten())
-    within = (columns[..., None] * channels + torch.arange(channels, device=device)).view(count, 1, -1)
-    return lines.view(count, time * height, -1).gather(2, within.expand(-1, time * height, -1)).view_as(images)
+from zsgzoo import Augmentation, Rng, UsageError, option, shifted
 
 
 def per_sequence(values: Tensor) -> Tensor:

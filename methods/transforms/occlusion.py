@@ -49,6 +49,8 @@ class CutoutColour(Cutout):
 @cache
 def pictures(folder: str | None, height: int, width: int, device: torch.device) -> Tensor:
     """uint8 [pictures, height, width, 3], from a folder or else generated."""
+    if device.type != "cpu":  # a step may be the first to ask, and must do no more on the host than copy
+        return pictures(folder, height, width, torch.device("cpu")).to(device)
     if folder is None:
         rng, sides = Rng(0, "overlay"), (2, 4, 8, 16)
         layers = [interpolate(rng.normal(256, 3, n, n) / n**0.5, (height, width), mode="bilinear") for n in sides]
@@ -59,7 +61,7 @@ def pictures(folder: str | None, height: int, width: int, device: torch.device) 
             raise UsageError(f"The overlay's folder {folder} holds no JPEG or PNG file.")
         spaced = files[:: (len(files) - 1) // MOST_PICTURES + 1]
         images = torch.cat([interpolate(_read(path), (height, width), mode="area") for path in spaced])
-    return as_bytes(images).movedim(1, -1).contiguous().to(device)
+    return as_bytes(images).movedim(1, -1).contiguous()
 
 
 def _read(path: Path) -> Tensor:

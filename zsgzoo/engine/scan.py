@@ -1,18 +1,17 @@
-"""The linear recurrence behind returns, advantages and episode statistics."""
+"""The linear recurrences behind returns, advantages, episode statistics and distances between trajectories."""
 
 from torch import Tensor
-from torch.nn.functional import pad
+
+from zsgzoo.engine.kernels.scans import DIAGONAL_SCAN, LINEAR_SCAN
 
 
 def discounted_sum(values: Tensor, decay: Tensor, reverse: bool = False) -> Tensor:
-    """y[t] = values[t] + decay[t] * y[t - 1] along the last axis, or y[t + 1] if `reverse`.
+    """y[t] = values[t] + decay[t] * y[t - 1] along the last axis, or y[t + 1] if `reverse`. `decay` broadcasts."""
+    if decay.shape[-1:] != values.shape[-1:]:
+        decay = decay.to(values.device).expand(*decay.shape[:-1], values.shape[-1])
+    return LINEAR_SCAN(values, decay.to(values.dtype), reverse)
 
-    Each round doubles the span summed, so T steps take log2(T) rounds of whole-tensor operations.
-    """
-    decay, span = decay.to(values.dtype), 1
-    while span < values.shape[-1]:
-        shift = (-span, span) if reverse else (span, -span)
-        values = values + decay * pad(values, shift)
-        decay = decay * pad(decay, shift)
-        span *= 2
-    return values
+
+def discounted_diagonal_sum(costs: Tensor, gamma: float) -> Tensor:
+    """The fixed point of d[i, j] = costs[i, j] + γ·d[min(i + 1, n - 1), min(j + 1, m - 1)], on the last two axes."""
+    return DIAGONAL_SCAN(costs, gamma)
