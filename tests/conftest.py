@@ -12,6 +12,11 @@ from zsgzoo.runs.interruption import STOP_SIGNALS
 torch.set_num_threads(1)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test works in a folder of its own, and the plug-ins that it defines end with it."""
@@ -24,6 +29,12 @@ def isolated(tmp_path, monkeypatch):
     yield
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture
+def traced_only(monkeypatch):
+    """Steps that the plan compiles run as traced graphs, without waiting for the C++ compiler."""
+    monkeypatch.setattr("zsgzoo.engine.compiler.compiled", lambda module, inputs: module)
 
 
 @pytest.fixture

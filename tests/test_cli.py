@@ -113,7 +113,7 @@ def test_a_plug_in_file_composes_with_built_ins(cli):
 
 
 def test_a_plug_in_that_calls_numpy_runs_and_the_user_is_told_why_it_is_slower(cli, monkeypatch):
-    monkeypatch.setattr("zsgzoo.engine.graph._compile", lambda module, inputs: module)
+    monkeypatch.setattr("zsgzoo.engine.compiler.compiled", lambda module, inputs: module)
     Path("median.py").write_text(USES_NUMPY)
     keys = words(**TINY | {"compile": True})
     status, _, err = cli("train", *keys, "env=cartpole", "plugins=median.py", "method=median", "out=a")

@@ -98,14 +98,14 @@ def test_a_run_that_is_killed_past_its_checkpoint_resumes_as_one_run(mode, serve
     keys = QUICK | {"steps": 6 * 64, "wandb.mode": mode, "out": "a", "eval.every": 128}
     script = f"""
 import os, sys, zsgzoo
-from zsgzoo.runs.execution import Execution
-log = Execution._log
+from zsgzoo.runs.journal import Journal
+log = Journal._log
 def dying(execution, row):
     log(execution, row)
     assert "wandb" not in sys.modules
     if row["step"] == 4 * 64:
         execution.tracker.client._writer.submit(os.kill, os.getpid(), 9).result()
-Execution._log = dying
+Journal._log = dying
 zsgzoo.train(**{keys})
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL

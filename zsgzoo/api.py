@@ -8,7 +8,7 @@ from typing import Any
 from zsgzoo.errors import UsageError
 from zsgzoo.runs.config import EXECUTION_KEYS, RunConfig, resolve
 from zsgzoo.runs.display import progress_bars, status_line
-from zsgzoo.runs.execution import OnProgress, carry_on, start
+from zsgzoo.runs.execution import OnProgress, carry_on, raise_any, start
 from zsgzoo.runs.folder import RunFolder, default_path, read_json
 from zsgzoo.runs.saved import Run
 from zsgzoo.runs.settings import STUDY_KEYS, Settings, read_settings
@@ -57,7 +57,7 @@ def resume(path: str | Path, /, *, quiet: bool = False, **keys: Any) -> Run | St
     launch = Launch(changed_code=changes.values.get("changed_code", "stop"))
     config = resolve(read_settings(folder.config).overridden(keys).without("changed_code"))
     with _progress_bar(config, quiet) as on_progress:
-        carry_on(config, folder, on_progress, launch.changed_code == "keep")
+        raise_any(carry_on([(config, folder)], on_progress, launch.changed_code == "keep"))
     return Run(path, config=config)
 
 

@@ -44,7 +44,10 @@ def card(cls: type[Configurable]) -> dict[str, Any]:
     if issubclass(cls, Method):
         rivals = [name for name, m in Method.registered().items() if m is not cls and claims_of(m) & claims_of(cls)]
         found |= {"needs": sorted(cls.needs), "claims": sorted(claims_of(cls)), "conflicts": rivals}
-        found |= {"learners": sorted(cls.learners or Learner.registered())}
+        for learner, values in cls.defaults_under.items():
+            sections[f"Defaults under {learner}"] = ", ".join(f"{k}={str(v).lower()}" for k, v in values.items()) + "."
+        hosts = [name for name, learner in Learner.registered().items() if not learner.lacks(cls)]
+        found |= {"learners": sorted(cls.learners or hosts)}
     return found | {"sections": sections, "options": options}
 
 

@@ -1,7 +1,7 @@
 """Logging tensors from anywhere, traced code included, with one host read when a row is written."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -29,16 +29,22 @@ class Metrics:
             _active.reset(token)
 
     def packed(self) -> tuple[tuple[str, ...], Tensor]:
-        """The names, and the mean logged under each."""
+        """The names, and the mean logged under each, along the last axis."""
         names = tuple(name for key in self.entries for name in key)
-        means = [torch.stack(values).mean(0).reshape(-1) for values in self.entries.values()]
-        return names, torch.cat(means) if means else torch.zeros(0)
+        means = [values[0] if len(values) == 1 else torch.stack(values).mean(0) for values in self.entries.values()]
+        if not means:
+            return names, torch.zeros(0)
+        device = next((mean.device for mean in means if not mean.is_cpu), "cpu")  # a plain number is on the host
+        return names, torch.cat([mean.to(device) for mean in means], -1)
 
     def settle(self) -> None:
         """Turn the tensors logged so far into plain totals, which do not grow and can be saved."""
         names, values = self.packed()
         self.entries.clear()
-        for name, value in zip(names, values.tolist(), strict=True):
+        self.add(names, values.tolist())
+
+    def add(self, names: Sequence[str], values: Sequence[float]) -> None:
+        for name, value in zip(names, values, strict=True):
             total, count = self.totals.get(name, (0.0, 0))
             self.totals[name] = [total + value, count + 1]
 
@@ -57,7 +63,7 @@ def log(name: str, value: Tensor | float, where: Tensor | None = None) -> None:
     if where is not None:
         log(name + _WEIGHT, where)
         value = value * where
-    log_packed((name,), value.mean())
+    log_packed((name,), value.mean().reshape(1))
 
 
 def log_packed(names: tuple[str, ...], values: Tensor) -> None:

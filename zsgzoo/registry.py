@@ -19,7 +19,7 @@ ENTRY_POINT_GROUP = "zsgzoo.plugins"
 RESERVED = frozenset(
     "env learner method seed seeds steps out device compile threads jobs plugins launcher "  # noqa: SIM905
     "net eval wandb slurm ray report none arms arm baseline per_env init_from checkpoint_seconds changed_code "
-    "runs_per_gpu dry_run".split()
+    "runs_per_gpu dry_run precision stack".split()
 )
 
 _namespaces: dict[str, dict[str, type["Plugin"]]] = {}

@@ -31,6 +31,7 @@ class MixReg(Method):
     """
 
     name = "mixreg"
+    needs = {"advantages"}
     alpha: float = option(0.2, "Larger makes blends more even; 0 turns them off", ge=0, le=100)
 
     def keeps_ratio(self) -> bool:

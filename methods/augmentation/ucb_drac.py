@@ -54,6 +54,7 @@ class UCBDrAC(Consistency):
     """
 
     name = "ucb_drac"
+    needs = {"advantages"}
     arms: list[AugmentationChoice] = option([], "The augmentations to choose from; by default the paper's eight")
     exploration: float = option(0.1, "Weight of the confidence bonus", ge=0)
     window: int = option(10, "How many of an arm's credits count", ge=1, le=10_000)

@@ -54,8 +54,15 @@ class Agent(nn.Module):
             self.value_head = dense((self.critic or self.policy).hidden_size, 1, gain=1.0)
         if not isinstance(spec.action, Discrete):
             self.log_std = nn.Parameter(torch.full(spec.action.shape, net.log_std))
+        if net.init == "glorot":
+            with seeded(seed, "init/glorot"):
+                for layer in self.modules():
+                    if isinstance(layer, nn.Linear | nn.Conv2d):
+                        # A draw in place would follow the weight's layout in memory.
+                        layer.weight.data.copy_(nn.init.xavier_uniform_(torch.empty(layer.weight.shape)))
         self.carry_sizes = carry_sizes(self.modules())
         self.micro_batch: int | None = None
+        self.is_narrow = False
         self._noisy = is_noisy(self)
         self._noisy_encoders = any(is_noisy(tower.encoders) for tower in (self.policy, self.critic) if tower)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -111,7 +118,11 @@ class Agent(nn.Module):
         return {"features": out["features"], "latent": self.policy.latent(out["features"], quiet)}
 
     def _encode(self, tower: Tower, obs: Observation, call: Call) -> Tensor:
-        return tower.encode(self.spec.split(obs), call, None if call.role == "evaluate" else self.micro_batch)
+        if call.role == "evaluate":  # which is the same under every plan
+            return tower.encode(self.spec.split(obs), call, None)
+        if not self.is_narrow:
+            return tower.encode(self.spec.split(obs), call, self.micro_batch)
+        return tower.encode(self.spec.split(obs), replace(call, is_narrow=True), self.micro_batch).float()
 
     def _decide(self, features: Mapping[str, Tensor], call: Call) -> TensorDict:
         out: dict[str, Tensor] = {}

@@ -30,8 +30,10 @@ class Call:
     """Each sample's per-environment state, such as memory, as it was when the agent acted."""
     sequence: int = 1
     """The batch is a run of sequences of this many consecutive steps."""
+    is_narrow: bool = False
+    """Whether convolutions compute in bfloat16. Every other layer with weights or noise still gets float32."""
     given: Mapping[str, Tensor] = field(default_factory=dict)
-    """What a method tells its own layers about this pass."""
+    """What a method tells its own layers about this pass. In evaluation, `episode` numbers each sample's."""
     outputs: dict[str, Tensor] = field(default_factory=dict)
     """What layers add to the agent's result. One under a key of `carry` is that state's next value."""
 
@@ -60,6 +62,10 @@ class Layer(Stateful):
     keeps_statistics: ClassVar[bool] = False
     """Whether it evaluates by statistics of clean observations, and so is wrong for any others."""
 
+    def reach(self, call: Call) -> tuple[int, int] | None:
+        """The pixels that it reads before and after each, zeros past the edge, if it treats all images alike."""
+        return None
+
     def carry(self) -> dict[str, int]:
         """The per-environment state vectors that this layer reads from `call.carry`, with their sizes."""
         return {}
@@ -70,6 +76,12 @@ def is_noisy(module: nn.Module) -> bool:
 
 
 def run(module: nn.Module, x: Tensor, call: Call) -> Tensor:
+    if call.is_narrow:
+        if type(module) is nn.Conv2d:
+            bias = None if module.bias is None else module.bias.bfloat16()
+            return module._conv_forward(x.bfloat16(), module.weight.bfloat16(), bias)
+        if x.dtype == torch.bfloat16 and type(module) not in _ANY_PRECISION:
+            x = x.float()
     return module(x, call) if isinstance(module, Layer) else module(x)
 
 
@@ -98,6 +110,9 @@ class Flatten(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x.permute(0, 2, 3, 1) if x.ndim == 4 else x).flatten(1)
+
+
+_ANY_PRECISION = {Chain, Residual, Flatten, nn.ReLU, nn.Tanh, nn.ELU, nn.MaxPool2d, nn.ZeroPad2d}
 
 
 def dense(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:

@@ -12,6 +12,7 @@ from zsgzoo.agent.encoders import Activation, Encoder
 from zsgzoo.agent.inputs import Input
 from zsgzoo.agent.layers import Builder, Call, Fill, dense
 from zsgzoo.agent.options import Net
+from zsgzoo.agent.sparse import after_encoders, encode_sparsely
 
 _ACTIVATIONS: dict[str, Activation] = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 
@@ -27,7 +28,7 @@ class Tower(nn.Module):
         usual = "relu" if convolutional else "tanh"
         activation = _ACTIVATIONS[usual if net.activation == "auto" else net.activation]
         self.keys, self.sources = tuple(parts), tuple(source for source, _ in parts.values())
-        self.is_per_sample = True
+        self.is_per_sample, self.is_sparse = True, net.sparse
         self.encoders = nn.ModuleList()
         self.features_size = self.activations = 0
         for key, (source, encoder) in parts.items():
@@ -40,7 +41,8 @@ class Tower(nn.Module):
             self.activations += layers.activations
         layers = Builder((self.features_size,), name, fill)
         width = net.latent or max(encoder.latent for _, encoder in parts.values())
-        layers.slot("latent", dense(self.features_size, width), activation())
+        linear = dense(self.features_size, width)
+        layers.slot("latent", after_encoders(linear, self.encoders) if net.sparse else linear, activation())
         self.latent, self.latent_size = layers.take(), layers.shape[0]
         layers.slot("memory")
         self.memory, self.hidden_size = layers.take(), layers.shape[0]
@@ -58,7 +60,10 @@ class Tower(nn.Module):
 
     def _encode(self, call: Call, *inputs: Tensor) -> Tensor:
         paths = zip(self.encoders, self.sources, inputs, strict=True)
-        features = [encoder(source(x), call) for encoder, source, x in paths]
+        features = [
+            encode_sparsely(encoder, source, x, call) if self.is_sparse else encoder(source(x), call)
+            for encoder, source, x in paths
+        ]
         return features[0] if len(features) == 1 else torch.cat(features, -1)
 
     def forward(self, features: Tensor, call: Call) -> dict[str, Tensor]:

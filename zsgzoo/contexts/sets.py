@@ -16,6 +16,7 @@ from torch import Tensor
 from zsgzoo.contexts.values import Choice, Values
 from zsgzoo.errors import UsageError
 from zsgzoo.rng import Rng
+from zsgzoo.state import Store
 
 # Finite sets up to this size are built once and kept; larger ones are built as they are drawn.
 LARGEST_KEPT = 20_000
@@ -117,8 +118,11 @@ class Listed(ContextSet):
                 raise UsageError("Every listed context must have the same keys.")
             columns = {key: torch.tensor([row[key] for row in contexts]) for key in contexts[0]}
             contexts = TensorDict(columns, [len(contexts)])
-        self.table: TensorDict = contexts
-        self.size = len(self.table)
+        self._store, self.size = Store(contexts), len(contexts)  # as a module, so that seeds' tables can be stacked
+
+    @property
+    def table(self) -> TensorDict:
+        return self._store.get()
 
     @cached_property
     def factors(self) -> dict[str, list[Values]]:
@@ -136,9 +140,7 @@ class Listed(ContextSet):
         return torch.tensor([row in known for row in rows(contexts)]).reshape(contexts.batch_size)
 
     def at(self, index: Tensor) -> TensorDict:
-        if self.table.device != index.device:
-            self.table = self.table.to(index.device)
-        return self.table[index].set("id", index)
+        return self._store.to(index.device).get()[index].set("id", index)
 
 
 class Generated(ContextSet):

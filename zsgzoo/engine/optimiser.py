@@ -5,12 +5,18 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from zsgzoo.engine.rehearsal import is_rehearsal
 from zsgzoo.state import Stateful
 
+# Below this many weights, a step's time goes to calls rather than to passes over memory.
+FEWEST_FUSED = 2**18
 
-def _in_memory_order(tensor: Tensor) -> Tensor:
-    """Convolution weights are channels-last, so this order flattens them without a copy."""
-    return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
+
+def _memory_order(weight: Tensor) -> tuple[int, ...]:
+    """The order of axes that flattens it without a copy. Kernels are channels-last, and a matrix may be transposed."""
+    if weight.ndim == 2 and not weight.is_contiguous():
+        return 1, 0
+    return (0, 2, 3, 1) if weight.ndim == 4 else tuple(range(weight.ndim))
 
 
 class Adam(Stateful):
@@ -25,6 +31,7 @@ class Adam(Stateful):
     ) -> None:
         super().__init__()
         self.trained, self.max_norm, self.eps, self.betas = tuple(parameters), max_norm, eps, betas
+        self.orders = tuple(map(_memory_order, parameters))
         self.sizes = tuple(parameter.numel() for parameter in parameters)
         self.mean = parameters[0].new_zeros(sum(self.sizes))
         self.square = torch.zeros_like(self.mean)
@@ -33,21 +40,37 @@ class Adam(Stateful):
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], lr: float | Tensor) -> Tensor:
         """Take a step and return the gradient's norm before clipping."""
-        gradient = torch.cat([_in_memory_order(part).reshape(-1) for part in gradients])
+        gradient = torch.cat(
+            [part.permute(order).reshape(-1) for part, order in zip(gradients, self.orders, strict=True)]
+        )
         norm = torch.linalg.vector_norm(gradient)
         if self.max_norm is not None:
-            gradient = gradient * (self.max_norm / (norm + 1e-6)).clamp(max=1)
-        # The run stops on a non-finite gradient; intact weights let it find the term to blame.
-        gradient = gradient.nan_to_num_(0, 0, 0)
-        beta1, beta2 = self.betas
+            gradient = gradient.mul_((self.max_norm / (norm + 1e-6)).clamp(max=1))
         self.count = self.count + 1
+        # The run stops on a non-finite gradient. It is zeroed, as intact weights let it find the term to blame.
+        if (gradient.is_cuda or len(gradient) >= FEWEST_FUSED) and not is_rehearsal() and self._is_dense():
+            self._step_fused(gradient.nan_to_num_(0, 0, 0), lr)
+            return norm
+        gradient = gradient.where(gradient.abs() < torch.inf, 0)  # compiled, nan_to_num is not vectorised
+        beta1, beta2 = self.betas
         self.mean = self.mean.lerp(gradient, 1 - beta1)
         self.square = self.square.lerp(gradient.square(), 1 - beta2)
         spread = (self.square / (1 - beta2**self.count)).sqrt_().add_(self.eps)
         change = (self.mean / spread).mul_(lr / (1 - beta1**self.count))
-        for parameter, part in zip(self.trained, change.split(self.sizes), strict=True):
-            if parameter.ndim == 4:
-                parameter.sub_(part.view(_in_memory_order(parameter).shape).permute(0, 3, 1, 2))
-            else:
-                parameter.sub_(part.view_as(parameter))
+        for parameter, part in zip(self.trained, self._unflattened(change), strict=True):
+            parameter.sub_(part)
         return norm
+
+    def _step_fused(self, gradient: Tensor, lr: float | Tensor) -> None:
+        """torch's kernel, which is to an eager step what the compiler is to a traced one."""
+        tensors = [[*self.trained], *map(self._unflattened, (gradient, self.mean, self.square))]
+        (beta1, beta2), counts = self.betas, [self.count] * len(self.trained)
+        settings = {"weight_decay": 0, "eps": self.eps, "amsgrad": False, "maximize": False}
+        torch._fused_adam_(*tensors, [], counts, lr=lr, beta1=beta1, beta2=beta2, **settings)  # type: ignore[call-overload]
+
+    def _is_dense(self) -> bool:
+        return all(p.permute(order).is_contiguous() for p, order in zip(self.trained, self.orders, strict=True))
+
+    def _unflattened(self, flat: Tensor) -> list[Tensor]:
+        parts = zip(flat.split(self.sizes), self.trained, self.orders, strict=True)
+        return [part.view([p.shape[a] for a in order]).movedim(tuple(range(p.ndim)), order) for part, p, order in parts]

@@ -1,10 +1,9 @@
-"""The execution plan: where and how a run computes, decided from its config alone and recorded."""
+"""The execution plan: where and how a run computes, as it is recorded."""
 
 import ctypes
 import logging
 import os
 import platform
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,28 +16,7 @@ from zsgzoo.rng import using_threads
 
 logger = logging.getLogger("zsgzoo")
 
-# Rough costs on one CPU core, which only have to put a run on the right side of the break-even point.
-COMPILE_SECONDS = 40.0
-SECONDS_SAVED_PER_ACTING_STEP = 2.5e-4
-SECONDS_SAVED_PER_UPDATE = 1e-3
-SAVING_ON_SMALL_IMAGES = 3
-# A second thread repays its hand-overs only on minibatches with this many activations.
-ACTIVATIONS_PER_THREAD = 400_000
-# A micro-batch whose activations number about this many keeps each layer's share in cache.
-ACTIVATIONS_PER_MICRO_BATCH = 7_000_000
-
-
-@dataclass(frozen=True)
-class Workload:
-    """What a run will ask of the engine."""
-
-    acting_steps: int
-    updates: int
-    minibatch: int
-    activations: int
-    """Numbers that the network computes for one sample."""
-    convolutional: bool
-    simulates_on_host: bool
+Precision = Literal["float32", "bfloat16"]
 
 
 @dataclass
@@ -50,9 +28,22 @@ class Plan:
     """With "graph", steps are traced but not turned into machine code, which shows quickly whether they trace."""
     micro_batch: int | None = None
     """The most samples that pass through the network at once, where the losses allow a split."""
-    precision: str = "float32"
+    precision: Precision = "float32"
+    """Of convolutions, in training."""
+    stack: list[int] = field(default_factory=list)
+    """The seeds that are trained together with stacked weights, if this is one of them."""
     steps: dict[str, str] = field(default_factory=dict)
-    """How each step really ran."""
+    """How each step, and on a GPU each kernel, really ran."""
+
+    @property
+    def replays(self) -> bool:
+        """Whether traced steps are captured as CUDA graphs."""
+        return self.device.startswith("cuda")
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether some sums have fewer bits than float32, as cuDNN's do by default."""
+        return self.precision != "float32" or self.device.startswith("cuda")
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -82,29 +73,6 @@ def resolve_device(device: str) -> str:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise UsageError(f"device={device}, but torch finds {torch.cuda.device_count()} GPUs: use device=cpu.")
     return device
-
-
-def choose_plan(work: Workload, device: str, compile: bool | Literal["auto"], threads: int | Literal["auto"]) -> Plan:
-    device = resolve_device(device)
-    on_cpu = device.startswith("cpu")
-    if threads == "auto":
-        useful = work.minibatch * work.activations // ACTIVATIONS_PER_THREAD
-        threads = available_cores() if work.simulates_on_host and work.convolutional else max(1, useful)
-        threads = min(threads, available_cores())
-    micro_batch = max(16, ACTIVATIONS_PER_MICRO_BATCH // work.activations)
-    splits = on_cpu and work.convolutional and work.minibatch >= 2 * micro_batch
-    if compile == "auto":
-        saved = work.acting_steps * SECONDS_SAVED_PER_ACTING_STEP + work.updates * SECONDS_SAVED_PER_UPDATE
-        saved *= SAVING_ON_SMALL_IMAGES if work.convolutional else 1
-        # Large convolutions are no faster compiled. On a GPU, compiling is left to the user's request.
-        compile = on_cpu and not splits and saved > COMPILE_SECONDS
-    if compile and not shutil.which(os.environ.get("CXX", _DEFAULT_COMPILERS.get(platform.system(), "g++"))):
-        logger.warning("No C++ compiler was found, so this run is eager. Install one, or set CXX, to compile.")
-        compile = False
-    return Plan(device, threads, compile, micro_batch=micro_batch if splits else None)
-
-
-_DEFAULT_COMPILERS = {"Darwin": "clang++", "Windows": "cl"}
 
 
 def _keep_freed_memory() -> None:

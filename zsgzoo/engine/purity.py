@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from traceback import extract_stack
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from zsgzoo.engine.rehearsal import MODULE_INTERNALS
 
-_HOST_READS = {"numpy", "tolist", "item", "__array__", "__bool__", "__int__", "__float__", "__index__"}
+HOST_READS = {"numpy", "tolist", "item", "__array__", "__bool__", "__int__", "__float__", "__index__"}
 _SCALARS = (bool, int, float, str, type(None), np.generic)
 
 
@@ -25,13 +26,16 @@ class RejectHostReads(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in _HOST_READS and is_tracing():
-            frames = (frame for frame in reversed(extract_stack()[:-1]) if "torch" not in frame.filename.split("/"))
-            place = next(frames)
-            raise UntraceableError(
-                f"{place.name}() reads a tensor into Python ({name}) at {place.filename}:{place.lineno}"
-            )
+        if name in HOST_READS and is_tracing():
+            raise UntraceableError(caller(f"reads a tensor into Python ({name})"))
         return func(*args, **(kwargs or {}))
+
+
+def caller(deed: str) -> str:
+    """Says which line did the deed that a function mode has just caught."""
+    frames = reversed(extract_stack()[:-2])
+    place = next(frame for frame in frames if not {"torch", "tensordict"} & set(Path(frame.filename).parts))
+    return f"{place.name}() {deed} at {place.filename}:{place.lineno}"
 
 
 def is_tracing() -> bool:

@@ -15,6 +15,7 @@ from zsgzoo.contexts import ContextSet, classify
 from zsgzoo.engine import Plan
 from zsgzoo.envs.base import Batch, Environment
 from zsgzoo.errors import UsageError, unknown
+from zsgzoo.evaluation.embeddings import EMBEDDINGS_FILE, record_embeddings
 from zsgzoo.evaluation.videos import Camera, image_key
 from zsgzoo.learners import Learner
 from zsgzoo.learners.actor import Actor
@@ -31,12 +32,14 @@ class Eval(Configurable):
 
     name = "eval"
     episodes: int = option(200, "Episodes for each split", ge=1, le=1_000_000)
+    repeat: bool = option(True, "Play a small split's contexts again to reach eval.episodes, or else each once")
     actions: Literal["sample", "greedy"] = option("sample", "Sample from the policy, or take its likeliest action")
     every: NonNegativeInt | None = option(
         None, "Steps between evaluations in training; 0 for none; by default a fifth of the run, at least 50,000"
     )
     splits: list[str] | None = option(None, "The splits to evaluate; by default all")
     videos: int = option(0, "Episodes to film in each of eval.splits, or else in train and test", ge=0, le=100)
+    embeddings: int = option(0, "Episodes in each of those splits whose latents a report maps", ge=0, le=100)
 
 
 @dataclass
@@ -46,6 +49,8 @@ class Evaluation:
     episodes: list[dict[str, Any]]
     videos: dict[str, bytes] = field(default_factory=dict)
     """GIFs by their paths in a run's folder, which their episodes hold under `video`."""
+    arrays: dict[str, bytes] = field(default_factory=dict)
+    """.npz files by their paths in a run's folder."""
 
     @property
     def gap(self) -> dict[str, float | None]:
@@ -84,11 +89,18 @@ class Evaluator:
             evaluation.videos |= videos
             evaluation.splits[name] = self._summarise(name, scores)
             evaluation.episodes += self._rows(name, contexts, scores, list(videos))
+        if film and (count := self.options.embeddings):
+            shown = {name: self.contexts(name)[:count] for name in self.options.splits or FILMED_SPLITS}
+            greedy, rng = self.options.actions == "greedy", Rng(learner.seed, "embeddings").to(plan.device)
+            with _own_randomness(learner, "embeddings"), Metrics().active():
+                evaluation.arrays[EMBEDDINGS_FILE] = record_embeddings(actor, self.env, shown, greedy, plan, rng)
         return evaluation
 
     def contexts(self, split: str) -> TensorDict:
         if split not in self._contexts:
-            self._contexts[split] = self.splits[split].fixed(self.options.episodes, split)
+            contexts, count = self.splits[split], self.options.episodes
+            count = count if self.options.repeat else min(count, contexts.size or count)
+            self._contexts[split] = contexts.fixed(count, split)
         return self._contexts[split]
 
     def close(self) -> None:
@@ -120,7 +132,8 @@ class Evaluator:
         episode, carry = torch.zeros_like(playing), actor.start(len(playing), device)
         totals = torch.zeros(3, len(contexts), trial, dtype=torch.float64, device=device)
         while len(playing):
-            _, out = actor.look(obs.to(device)[playing], carry, POLICY)
+            with agent.using(given={"episode": first + playing}):
+                _, out = actor.look(obs.to(device)[playing], carry, POLICY)
             policy, draws = agent.distribution(out), noise(agent.noise_size + envs.noise_size)
             greedy = self.options.actions == "greedy"
             action = policy.mode() if greedy else policy.sample(draws[playing, : agent.noise_size])

@@ -45,8 +45,15 @@ class Learner(Plugin, Stateful, ABC):
     """`build` makes the networks and refuses what cannot work, `start` opens play, `iterate` trains."""
 
     kind = "learner"
+    stacks: ClassVar[bool] = False
+    """Whether `iterate` computes only inside the engine's steps, so that several seeds can run through it at once."""
     validate: ClassVar[Callable[..., float]]
     """Gives the current policy's mean return on the validation contexts. The run supplies it."""
+
+    @classmethod
+    def lacks(cls, method: type[Method]) -> list[str]:
+        """What that method needs, and this learner does not have."""
+        return []
 
     def build(self, spec: Spec, train: ContextSet, methods: Sequence[Method], net: Net, steps: int, seed: int) -> None:
         self.seed = seed

@@ -54,6 +54,7 @@ class PPO(Learner):
     """
 
     name = "ppo"
+    stacks = True
     envs: int = option(16, "Environments played at once", ge=1, le=65_536)
     rollout: int = option(128, "Steps in each environment between updates", ge=1, le=65_536)
     epochs: int = option(4, "Passes over each rollout", ge=1, le=1000)

@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from zsgzoo.engine import Adam, Gradients, Plan, Step
+from zsgzoo.engine import Adam, Gradients, Plan, Step, require
 from zsgzoo.errors import TrainingError
 from zsgzoo.learners.base import Learner, Update
 from zsgzoo.method import Terms
@@ -44,17 +44,23 @@ class Trainer(Stateful):
         self.gradients = Gradients(update.name, self.losses, self.auxiliary_losses, parameters, learner, plan, sequence)
         self.step = Step(update.name, self.descend, learner, plan)
         # Micro-batches would unroll into a huge graph, and convolutions gain nothing from compiling.
-        self.step.compiles &= plan.micro_batch is None
+        self.step.traces &= plan.micro_batch is None
+        self.shuffle = Step("minibatches", self._shuffle, learner, plan, is_light=True)
+        self.summarise = Step("losses", self._summarise, learner, plan, is_light=True)
 
     def forward(self, experience: TensorDict) -> None:
-        sequences = experience.reshape(-1, self.sequence)
-        order = self.order(len(sequences))
-        results = self.step.scan(order, sequences)
-        table = torch.stack(list(results.values()), 1)
-        if not table.isfinite().all():
-            first = int(table.isfinite().all(1).int().argmin())
-            self._blame({name: values[first] for name, values in results.items()}, order[first], sequences)
-        log_packed(tuple(results), table.mean(0))
+        order = self.shuffle(experience)
+        results = self.step.scan(order, experience)
+        require(self.summarise(results), self._blame, results, order, experience)
+
+    def _shuffle(self, experience: TensorDict) -> Tensor:
+        return self.order(experience.numel() // self.sequence)
+
+    def _summarise(self, results: Terms) -> Tensor:
+        """Log the minibatches' means, and say whether they are all finite."""
+        means = torch.stack(list(results.values())).mean(1)
+        log_packed(tuple(results), means)
+        return means.isfinite().all()
 
     def order(self, sequences: int) -> Tensor:
         """The sequences of each minibatch [epochs * minibatches, size]. Any left over sit that epoch out."""
@@ -63,8 +69,13 @@ class Trainer(Stateful):
         shuffled = self.rng.permutation(self.update.epochs, sequences)
         return shuffled[:, : size * minibatches].reshape(-1, size)
 
-    def minibatch(self, indices: Tensor, sequences: TensorDict) -> TensorDict:
-        batch = sequences[indices].reshape(-1)
+    def minibatch(self, indices: Tensor, experience: TensorDict) -> TensorDict:
+        """The sequences at `indices`, of those that experience [envs, time] is cut into."""
+
+        def take(x: Tensor) -> Tensor:  # for images, index_select is several times faster than indexing
+            return x.reshape(-1, self.sequence, *x.shape[2:]).index_select(0, indices).flatten(0, 1)
+
+        batch = experience.apply(take, batch_size=[len(indices) * self.sequence])
         played = batch["obs"]
         with self._replaying(batch):
             for method in self.learner.methods:
@@ -76,8 +87,7 @@ class Trainer(Stateful):
         return self.learner.prepare(batch)
 
     def first_minibatch(self, experience: TensorDict) -> TensorDict:
-        sequences = experience.reshape(-1, self.sequence)
-        return self.minibatch(self.order(len(sequences))[0], sequences)
+        return self.minibatch(self._shuffle(experience)[0], experience)
 
     def outputs(self, batch: TensorDict) -> TensorDict:
         with self._replaying(batch):
@@ -101,8 +111,8 @@ class Trainer(Stateful):
         parts = experience.reshape(-1, self.sequence).chunk(self.update.minibatches)
         return torch.cat([self.outputs(part.reshape(-1)).select(*keys) for part in parts]).reshape(experience.shape)
 
-    def descend(self, indices: Tensor, sequences: TensorDict) -> dict[str, Tensor]:
-        terms, gradients = self.gradients(self.minibatch(indices, sequences))
+    def descend(self, indices: Tensor, experience: TensorDict) -> dict[str, Tensor]:
+        terms, gradients = self.gradients(self.minibatch(indices, experience))
         lr, norms = self.learner.learning_rate(self.update), []
         for optimiser in self.optimisers:
             assert isinstance(optimiser, Adam)
@@ -118,12 +128,12 @@ class Trainer(Stateful):
             role="update", noise=self.update.noise, parts=self.update.parts, carry=carry, sequence=self.sequence
         )
 
-    def _blame(self, results: Terms, indices: Tensor, sequences: TensorDict) -> NoReturn:
-        what = "is"
-        names = [key[5:] for key, value in results.items() if key.startswith("loss/") and not value.isfinite()]
+    def _blame(self, results: Terms, order: Tensor, experience: TensorDict) -> NoReturn:
+        first, what = int(torch.stack(list(results.values())).isfinite().all(0).int().argmin()), "is"
+        names = [key[5:] for key, values in results.items() if key.startswith("loss/") and not values[first].isfinite()]
         if not names:
             what = "has a gradient that is"
-            by_term = self.gradients.by_term(self.minibatch(indices, sequences))
+            by_term = self.gradients.by_term(self.minibatch(order[first], experience))
             names = [name for name, flat in by_term.items() if not flat.norm().isfinite()] or list(by_term)
         terms = " or ".join(f"'{name}'" for name in names)
         raise TrainingError(

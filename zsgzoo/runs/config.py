@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from zsgzoo.agent import Net
 from zsgzoo.envs import Environment
@@ -25,7 +25,8 @@ T = TypeVar("T", bound=Configurable)
 SECTIONS: dict[str, type[Configurable]] = {"net": Net, "eval": Eval, "wandb": Wandb}
 CHOICES = ("env", "learner", "method")
 # Keys that say how a run is carried out, and not what it is.
-EXECUTION_KEYS = ("device", "threads", "compile", "checkpoint_seconds", "plugins", "wandb", "eval.videos")
+PLAN_KEYS = ("device", "threads", "compile", "precision", "stack")
+EXECUTION_KEYS = (*PLAN_KEYS, "checkpoint_seconds", "plugins", "wandb", "eval.videos", "eval.embeddings")
 
 
 def _absolute(path: Any) -> Any:
@@ -40,6 +41,10 @@ class General(Configurable):
     device: str = option("auto", "cpu, cuda or cuda:N; auto takes a GPU if there is one")
     compile: bool | Literal["auto"] = option("auto", "Compile the steps; auto does where the run repays it")
     threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = option("auto", "CPU threads of one run")
+    precision: Literal["auto", "float32", "bfloat16"] = option("auto", "Of convolutions; auto is bfloat16 on a GPU")
+    stack: bool | Literal["auto"] | list[NonNegativeInt] = option(
+        "auto", "Train a cell's seeds at once, with stacked weights; a run's own config lists those it trained with"
+    )
     checkpoint_seconds: float = option(60.0, "Time between checkpoints; with 0, every iteration has one", ge=0)
     init_from: Annotated[str, BeforeValidator(_absolute)] | None = option(None, "A run whose weights to start from")
 
@@ -139,10 +144,12 @@ def resolve(settings: Settings, unused: set[str] | None = None) -> RunConfig:
     _refuse_untrusted_imports(env, settings, plugins)
     options = _by_component(dict(dotted(env.make().defaults())) | settings.values)
     general = options.pop("", {})
+    learner = _recipe(Learner, settings.values.get("learner", "ppo"), options)
+    methods = [_recipe(Method, item, options) for item in method_items(settings.values.get("method"))]
     config = RunConfig(
         env=env,
-        learner=_recipe(Learner, settings.values.get("learner", "ppo"), options),
-        methods=tuple(_recipe(Method, item, options) for item in method_items(settings.values.get("method"))),
+        learner=learner,
+        methods=tuple(replace(m, options=m.cls.defaults_under.get(learner.cls.name, {}) | m.options) for m in methods),
         net=Net(**options.get("net", {})),
         eval=Eval(**options.get("eval", {})),
         wandb=Wandb(**options.get("wandb", {})),

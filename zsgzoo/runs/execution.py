@@ -1,23 +1,20 @@
-"""Carrying a run from its first step, or from its last checkpoint, to its result."""
+"""Carrying a run, or a stack of seeds, from the first step or the last checkpoint to the result."""
 
-import json
 import logging
 import math
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 
-from zsgzoo.errors import UsageError
-from zsgzoo.evaluation import Evaluation
-from zsgzoo.metrics import Metrics
-from zsgzoo.runs.config import RunConfig, meaning
+from zsgzoo.errors import TrainingError, UsageError
+from zsgzoo.runs.config import RunConfig
 from zsgzoo.runs.folder import RunFolder, claimed, refuse_if_used
 from zsgzoo.runs.interruption import HeldSignals
-from zsgzoo.runs.provenance import changed_code
-from zsgzoo.runs.saved import save_videos
-from zsgzoo.runs.tracking import Tracker
-from zsgzoo.runs.training import PERIODIC_SPLITS, Training
+from zsgzoo.runs.journal import Journal
+from zsgzoo.runs.lockstep import Alone, lockstep
+from zsgzoo.runs.training import Training
 
 logger = logging.getLogger("zsgzoo")
 
@@ -28,20 +25,7 @@ CHECKPOINT_PATIENCE = 10
 
 OnProgress = Callable[[int, int, dict[str, float]], None]
 """Gets the steps taken, the steps in all, and the latest row of metrics."""
-
-
-@dataclass
-class Record:
-    """What a checkpoint keeps besides the training state, so that the log goes on as if nothing had happened."""
-
-    config: dict[str, Any]
-    code: dict[str, Any]
-    init_from: dict[str, str] | None = None
-    lines: list[str] = field(default_factory=list)
-    unlogged: dict[str, list[float]] = field(default_factory=dict)
-    training_seconds: float = 0.0
-    total_seconds: float = 0.0
-    resumes: list[dict[str, Any]] = field(default_factory=list)
+Failures = dict[Path, UsageError | TrainingError]
 
 
 def start(config: RunConfig, folder: RunFolder, on_progress: OnProgress) -> None:
@@ -50,159 +34,109 @@ def start(config: RunConfig, folder: RunFolder, on_progress: OnProgress) -> None
     training = Training(config)
     with claimed(folder.path):
         refuse_if_used(folder.path)
-        Execution(training, folder, None, on_progress).run()
+        raise_any(Execution([Journal(training, folder)], on_progress).run())
 
 
 def carry_on(
-    config: RunConfig,
-    folder: RunFolder,
+    runs: Sequence[tuple[RunConfig, RunFolder]],
     on_progress: OnProgress,
     keep_changed_code: bool = False,
     most_threads: int | None = None,
     study: tuple[str, str] | None = None,
-) -> None:
-    """Finish a run from wherever it has got to, which may be nowhere. `study` names its study and cell."""
-    with claimed(folder.path):
-        if folder.result.exists():
-            return
-        checkpoint = folder.load_checkpoint() if folder.checkpoint.exists() else None
-        training = Training(config, checkpoint["plan"] if checkpoint else None, most_threads)
-        if checkpoint:
-            _reconcile(Record(**checkpoint["record"]), training, folder, keep_changed_code)
-        execution = Execution(training, folder, checkpoint, on_progress, study)
-        del checkpoint
-        execution.run()
+) -> Failures:
+    """Finish a run, or the seeds of a stack, from wherever each has got to. `study` names their study and cell."""
+    failures: Failures = {}
+    by_step: dict[int, list[Journal]] = defaultdict(list)  # a kill between two seeds' checkpoints parts them
+    with ExitStack() as claims:
+        for config, folder in runs:
+            try:
+                claims.enter_context(claimed(folder.path))
+                if not folder.result.exists():
+                    journal = Journal.reopened(config, folder, keep_changed_code, most_threads, study)
+                    by_step[journal.saved_steps].append(journal)
+            except UsageError as error:
+                failures[folder.path] = error
+        for journals in by_step.values():
+            failures |= Execution(journals, on_progress).run()
+    return failures
 
 
-def _reconcile(record: Record, training: Training, folder: RunFolder, keep_changed_code: bool) -> None:
-    """Refuse to continue a checkpoint under another config, or silently under other code."""
-    now = meaning(training.config.to_dict())
-    for key, value in meaning(record.config).items():
-        if now.get(key) != value:
-            raise UsageError(f"The checkpoint in {folder.path} was made with {key}={value}: put that back to resume.")
-    changed, hashes = changed_code(record.code, training.code), record.code["sha256"]
-    if changed and not keep_changed_code:
-        raise UsageError(
-            f"The code of {', '.join(changed)} has changed since the checkpoint in {folder.path}. Train anew, "
-            "or add changed_code=keep to go on with the new code, which the run then records."
-        )
-    # Neither version's hash describes such a run, so it matches no other.
-    hashes |= {name: f"{hashes[name]}+{training.code['sha256'][name]}" for name in changed}
+def raise_any(failures: Failures) -> None:
+    for error in failures.values():
+        raise error
 
 
 class Execution:
-    def __init__(
-        self,
-        training: Training,
-        folder: RunFolder,
-        checkpoint: dict[str, Any] | None,
-        on_progress: OnProgress,
-        study: tuple[str, str] | None = None,
-    ) -> None:
-        self.training, self.learner, self.folder, self.on_progress = training, training.learner, folder, on_progress
-        training.refuse_unless_it_fits()
-        self.checkpoint = checkpoint
-        self.config = training.config.to_dict() | {"threads": training.plan.threads}
-        if checkpoint:
-            self.record = Record(**checkpoint["record"])
-        else:
-            self.record = Record(self.config, training.code, training.initialise())
-        self.metrics = Metrics(self.record.unlogged)
-        self.tracker = Tracker(training.config.wandb, folder, self.config, study)
-        self.began = time.perf_counter() - self.record.total_seconds
-        self.next_save = time.perf_counter() + training.config.general.checkpoint_seconds
+    """Runs that differ only by seed. They log, evaluate and save at the same iterations."""
 
-    def run(self) -> None:
-        training, folder, is_new = self.training, self.folder, not self.folder.config.exists()
-        if not self.checkpoint:
-            folder.save_config(self.config)
-        try:
-            with training.started():
-                self._restore()
-                with self.tracker:
-                    self._train()
-                    evaluation = training.evaluator(self.learner, training.plan, training.evaluator.names, film=True)
-                    self._log(self._evaluation_row(evaluation))
-                    result = self._result(evaluation)
-                    save_videos(folder, evaluation)
-                    folder.save_result(result, evaluation.episodes)
-                    self.tracker.finish(result)
-        except UsageError:
-            if is_new and not self.record.lines:  # a mistake that showed only once the run was tried
-                folder.config.unlink()
-            raise
+    def __init__(self, journals: Sequence[Journal], on_progress: OnProgress) -> None:
+        self.journals, self.on_progress, self.training = journals, on_progress, journals[0].training
+        self.failures: Failures = {}
+        self.next_save = time.perf_counter() + self.training.config.general.checkpoint_seconds
 
-    def _restore(self) -> None:
-        if self.checkpoint:
-            self.training.restore(self.checkpoint)
-            restarted = not self.training.env.traceable and not self.learner.is_done
-            if restarted:
-                self.learner.restart_episodes()
-                logger.warning("%s cannot be saved, so its episodes under way start again.", self.training.env.label)
-            self.record.resumes.append({"step": self.learner.steps_done, "episodes_restarted": restarted})
-            self.checkpoint = None
-        self.folder.rewind_log(self.record.lines)
-        self.folder.error.unlink(missing_ok=True)
+    def run(self) -> Failures:
+        with ExitStack() as stack:
+            for journal in self.journals:
+                stack.enter_context(journal.opened(sharing=len(self.journals)))
+            if active := [journal for journal in self.journals if not journal.learner.is_done]:
+                with lockstep([journal.training for journal in active]) as runs, HeldSignals() as signals:
+                    while active:
+                        active = self._iterate(runs, active, signals)
+            for journal in self.journals:
+                if journal.folder.path not in self.failures:
+                    journal.conclude()
+        return self.failures
 
-    def _train(self) -> None:
-        learner, training, row = self.learner, self.training, dict[str, float]()
-        log_every, evaluate_every = math.ceil(training.iterations / MOST_METRIC_ROWS), self._evaluation_interval()
-        periodic_splits = [name for name in PERIODIC_SPLITS if name in training.evaluator.names]
-        with HeldSignals() as signals:
-            while not learner.is_done:
-                self._iterate()
-                signals.hold()  # until now there was nothing to save
-                if learner.iterations % log_every == 0 or learner.is_done:
-                    row = self.metrics.drain()
-                    self._log({"step": learner.steps_done, "seconds": self.record.training_seconds, **row})
-                self.on_progress(learner.steps_done, training.total_steps, row)
-                evaluates = evaluate_every and learner.iterations % evaluate_every == 0 and not learner.is_done
-                if evaluates:
-                    self._log(self._evaluation_row(training.evaluator(learner, training.plan, periodic_splits)))
-                is_signalled = bool(signals.waiting)
-                if is_signalled or evaluates or learner.is_done or time.perf_counter() >= self.next_save:
-                    self._save()
-                if is_signalled:
-                    logger.warning("%s is saved at step %s, and can be resumed.", self.folder.path, learner.steps_done)
-                    signals.release()
-                    signals.hold()
-
-    def _iterate(self) -> None:
+    def _iterate(self, runs: Alone, active: list[Journal], signals: HeldSignals) -> list[Journal]:
+        """One iteration, with what is due after it. Returns the runs that go on."""
         started = time.perf_counter()
-        with self.metrics.active():
-            self.learner.iterate()
-            if self.learner.is_done:
-                self.learner.finish()
-        self.metrics.settle()
-        self.record.training_seconds += time.perf_counter() - started
+        outcomes = runs.iterate({journal.training: journal.metrics for journal in active})
+        signals.hold()  # until now there was nothing to save
+        share, iteration = (time.perf_counter() - started) / len(active), runs.learner.iterations
+        logs = iteration % math.ceil(self.training.iterations / MOST_METRIC_ROWS) == 0
+        steps, going, done = runs.learner.steps_done, [], []
+        for journal in active:
+            journal.record.training_seconds += share
+            if isinstance(outcome := outcomes[journal.training], TrainingError):
+                self.failures[journal.folder.path] = outcome
+                continue
+            if outcome:
+                runs.refresh(journal.training)
+                journal.finish_training()
+            if logs or outcome:
+                journal.log_metrics(steps)
+            (done if outcome else going).append(journal)
+        self.on_progress(steps, self.training.total_steps, active[0].latest_row)
+        if evaluates := iteration % self._evaluation_interval() == 0:
+            for journal in going:
+                runs.refresh(journal.training)
+                journal.evaluate()
+        is_signalled = bool(signals.waiting)
+        is_due = is_signalled or evaluates or time.perf_counter() >= self.next_save
+        if done or is_due:
+            self._save(runs, going if is_due else [], done)
+        if is_signalled:
+            saved = (
+                active[0].folder.path if len(active) == 1 else f"Each stacked seed of {active[0].folder.path.parent}"
+            )
+            logger.warning("%s is saved at step %s, and can be resumed.", saved, steps)
+            signals.release()
+            signals.hold()
+        return going
 
-    def _log(self, row: dict[str, Any]) -> None:
-        self.record.lines.append(json.dumps(row))
-        self.folder.log(self.record.lines[-1])
-        self.tracker.log(row)
-
-    def _save(self) -> None:
+    def _save(self, runs: Alone, going: list[Journal], done: list[Journal]) -> None:
         started, interval = time.perf_counter(), self.training.config.general.checkpoint_seconds
-        self.record.total_seconds = started - self.began
-        self.folder.save_checkpoint(self.training.checkpoint() | {"record": asdict(self.record)})
-        now = time.perf_counter()
-        self.next_save = now + (interval and max(interval, CHECKPOINT_PATIENCE * (now - started)))
+        for journal in going:
+            runs.refresh(journal.training)
+        for journal in (*going, *done):
+            journal.save()
+        if going:
+            now = time.perf_counter()
+            self.next_save = now + (interval and max(interval, CHECKPOINT_PATIENCE * (now - started)))
 
-    def _evaluation_interval(self) -> int:
-        """In iterations; 0 for never."""
+    def _evaluation_interval(self) -> float:
+        """In iterations."""
         steps = self.training.config.eval.every
         if steps is None:
             steps = max(self.training.total_steps // 5, FEWEST_STEPS_BETWEEN_EVALUATIONS)
-        return math.ceil(steps / self.learner.steps_per_iteration)
-
-    def _evaluation_row(self, evaluation: Evaluation) -> dict[str, Any]:
-        row: dict[str, Any] = {"step": self.learner.steps_done}
-        for split, scores in (*evaluation.splits.items(), ("gap", evaluation.gap)):
-            row |= {f"eval/{split}/{key}": scores[key] for key in ("return", "success") if scores[key] is not None}
-        return row
-
-    def _result(self, evaluation: Evaluation) -> dict[str, Any]:
-        record = self.record
-        seconds = {"training": record.training_seconds, "total": time.perf_counter() - self.began}
-        history = {"seconds": seconds, "code": record.code, "init_from": record.init_from, "resumes": record.resumes}
-        return self.training.result(evaluation) | history
+        return math.ceil(steps / self.training.learner.steps_per_iteration) or math.inf

@@ -65,7 +65,7 @@ class Run:
     def _training(self) -> Training:
         config = self._config or resolve(self._settings)
         config = replace(config, eval=Eval(**config.eval.options() | {"videos": 0}))  # acting needs no renderer
-        training = Training(config.changed(device="cpu", compile=False))
+        training = Training(config.changed(device="cpu", compile=False, stack=False))
         state, wanted = self.folder.load_checkpoint()["learner"], training.learner.state_dict().keys()
         load_learner(training.learner, {key: value for key, value in state.items() if key in wanted})
         return training
@@ -125,7 +125,7 @@ class Run:
 
 
 def save_videos(folder: RunFolder, evaluation: Evaluation) -> None:
-    for name, content in evaluation.videos.items():
+    for name, content in (evaluation.videos | evaluation.arrays).items():
         (folder.path / name).parent.mkdir(exist_ok=True)
         with atomically(folder.path / name) as file:
             file.write(content)

@@ -11,15 +11,18 @@ import torch
 
 from zsgzoo.agent import Encoder
 from zsgzoo.engine import Plan, choose_plan
+from zsgzoo.engine.device import prepare_device
+from zsgzoo.engine.plan import resolve_device
 from zsgzoo.envs import Environment
 from zsgzoo.errors import UsageError
 from zsgzoo.evaluation import Evaluation, Evaluator
 from zsgzoo.evaluation.factors import score_by_factors
 from zsgzoo.learners import Learner
+from zsgzoo.learners.actor import Actor
 from zsgzoo.memory import refuse_unless_it_fits
 from zsgzoo.registry import defined_by, plugin_module
 from zsgzoo.rng import derive_seed
-from zsgzoo.runs.config import RunConfig
+from zsgzoo.runs.config import PLAN_KEYS, RunConfig
 from zsgzoo.runs.folder import FORMAT, RunFolder
 from zsgzoo.runs.provenance import describe_code, is_users, plugins_within
 from zsgzoo.state import load_state
@@ -48,18 +51,23 @@ class Training:
         self.workload = self.learner.workload(simulates_on_host=not self.env.traceable)
         self.plan = self._choose_plan(earlier_plan, most_threads)
         self.learner.refer("validate", self._validate)
+        self.learner.refer("load_actor", self._load_actor)
         self.iterations = self.learner.setup.iterations
         self.total_steps = self.iterations * self.learner.steps_per_iteration
 
     def _choose_plan(self, earlier: Mapping[str, Any] | None, most_threads: int | None) -> Plan:
-        wanted = {key: getattr(self.config.general, key) for key in ("device", "compile", "threads")}
+        general = self.config.general
+        wanted = {key: getattr(general, key) for key in PLAN_KEYS}
         if earlier:
-            kept = {**earlier, "device": "cpu" if earlier["device"] == "cpu" else "auto"}
+            kept = {"stack": [], **earlier, "device": "cpu" if earlier["device"] == "cpu" else "auto"}
+            if resolve_device(general.device) == "cpu" != earlier["device"]:
+                kept["precision"] = "auto"
             wanted = {key: kept[key] if value == "auto" else value for key, value in wanted.items()}
-        plan = choose_plan(self.workload, **wanted)
+        is_stacked = isinstance(wanted["stack"], list) and general.seed in wanted["stack"]
+        plan = choose_plan(self.workload, **wanted | {"stack": wanted["stack"] if is_stacked else []})
         if wanted["threads"] == "auto" and most_threads:
             plan.threads = min(plan.threads, most_threads)
-        if earlier and earlier["device"] == plan.device:
+        if earlier and earlier["device"] == plan.device and not plan.stack:
             plan.micro_batch = earlier["micro_batch"]
         return plan
 
@@ -79,7 +87,20 @@ class Training:
     def memory_needs(self) -> dict[str, int]:
         """The least bytes that the run holds at its peak, by what takes them."""
         methods = {f"the method {method.name}": method.memory_need() for method in self.learner.methods}
-        return self.learner.memory_needs(self.plan) | methods | {"the process": PROCESS_BYTES}
+        needs = self.learner.memory_needs(self.plan) | methods
+        return {key: need * (len(self.plan.stack) or 1) for key, need in needs.items()} | {"the process": PROCESS_BYTES}
+
+    @property
+    def bytes_per_seed(self) -> int:
+        return (sum(self.memory_needs.values()) - PROCESS_BYTES) // (len(self.plan.stack) or 1)
+
+    def why_not_stacked(self) -> str | None:
+        """What rules out stacking this run's seeds. A step that cannot be traced shows only when it is tried."""
+        if not self.env.traceable:
+            return f"{self.env.label} is simulated outside torch"
+        if not self.learner.stacks:
+            return f"the learner {self.learner.name} computes outside its steps"
+        return next((f"{m.name} has a phase of ordinary Python" for m in self.learner.methods.using("phase")), None)
 
     def refuse_unless_it_fits(self, at_once: int = 1) -> None:
         refuse_unless_it_fits(self.memory_needs, self.plan.device, at_once)
@@ -106,11 +127,20 @@ class Training:
         learner, plan = self.learner, self.plan
         with plan.applied(), closing(self.evaluator), closing(self.env.open(learner.setup.envs, plan.threads)) as envs:
             torch.manual_seed(derive_seed(learner.seed, "global"))
+            learner.to(plan.device)
+            prepare_device(plan, learner.agent)
             learner.start(envs, plan)
             yield learner
 
     def _validate(self) -> float:
         return self.evaluator(self.learner, self.plan, ["validation"]).splits["validation"]["return"]
+
+    def _load_actor(self, path: str) -> tuple[Actor, bool]:
+        """The policy of a saved run, and whether it acts greedily."""
+        from zsgzoo.runs.saved import Run  # which builds on this module
+
+        saved = Run(path, self.config.plugins)._training
+        return Actor(saved.learner.agent, saved.learner.methods, "evaluate"), saved.config.eval.actions == "greedy"
 
     def checkpoint(self) -> dict[str, Any]:
         generators = {"cpu": torch.get_rng_state()}

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from zsgzoo.errors import UsageError
 from zsgzoo.options import option
 from zsgzoo.runs.config import RunConfig
-from zsgzoo.studies.job import Job
+from zsgzoo.studies.job import Job, pack
 from zsgzoo.studies.launcher import Launch, Launcher
 
 MEGABYTES = {"M": 1, "G": 2**10, "T": 2**20}
@@ -55,4 +55,4 @@ class Cluster(Launcher):
                 raise UsageError(f"device=cuda, but the runs get no GPU: add {name}.gpus=1.")
 
     def pack(self, job: Job) -> bytes:
-        return replace(job, most_threads=self.cpus, patience=PATIENCE_SECONDS).pack()
+        return pack([replace(job, most_threads=self.cpus, patience=PATIENCE_SECONDS)])

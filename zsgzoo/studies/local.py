@@ -1,10 +1,11 @@
 """Running a study's runs on this machine."""
 
+import logging
 import os
 import signal
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -16,8 +17,10 @@ from loky import ProcessPoolExecutor
 
 from zsgzoo.engine.plan import available_cores
 from zsgzoo.runs.interruption import HeldSignals
-from zsgzoo.studies.job import Job, run_packed
+from zsgzoo.studies.job import Job, Outcome, failure, pack, run, run_packed
 from zsgzoo.studies.launcher import Launch, Launcher, Outcomes
+
+logger = logging.getLogger("zsgzoo")
 
 
 class Local(Launcher):
@@ -27,29 +30,42 @@ class Local(Launcher):
     is_remote = False
 
     def run(self, jobs: Sequence[Job], launch: Launch, tick: Callable[[], None]) -> Outcomes:
-        count = min(len(jobs), places({job.config.general.device for job in jobs}, launch))
-        if count <= 1:
-            yield from ((job, job.run(tick)) for job in jobs)
-            return
-        share = max(1, available_cores() // count)
-        waiting = deque(replace(job, most_threads=job.most_threads or share) for job in jobs)
+        count, stacks = min(len(jobs), places({job.config.general.device for job in jobs}, launch)), defaultdict(list)
+        for job in jobs:
+            share = job.most_threads or (max(1, available_cores() // count) if count > 1 else None)
+            stacks[job.stack].append(replace(job, most_threads=share))
+        waiting = deque(stacks.values())
+        while waiting and (count == 1 or len(waiting) == 1 == len(stacks)):
+            stack = waiting.popleft()
+            yield from _settled(stack, run(stack, tick), waiting)
         workers = [_Worker(index) for index in range(count)]
         with HeldSignals() as signals:
             try:
-                while waiting or any(worker.job for worker in workers):
+                while waiting or any(worker.jobs for worker in workers):
                     signals.hold()
                     for worker in workers:
-                        if waiting and not worker.job:
+                        if waiting and not worker.jobs:
                             worker.begin(waiting.popleft())
                     tick()
-                    wait([worker.outcome for worker in workers if worker.job], 0.5, FIRST_COMPLETED)
+                    wait([worker.outcome for worker in workers if worker.jobs], 0.5, FIRST_COMPLETED)
                     if signals.waiting:
                         waiting.extendleft(_stop(workers))
                         signals.release()
-                    yield from (worker.end() for worker in workers if worker.job and worker.outcome.done())
+                    for worker in workers:
+                        if worker.jobs and worker.outcome.done():
+                            yield from _settled(*worker.end(), waiting)
             finally:
                 for worker in workers:
                     worker.close()
+
+
+def _settled(jobs: list[Job], outcome: Outcome, waiting: deque[list[Job]]) -> Outcomes:
+    """The jobs that have ended. Those that turned out not to stack wait again, each for a process."""
+    if outcome.unstackable:
+        logger.warning("The seeds of '%s' train in processes, because %s.", jobs[0].label, outcome.unstackable)
+        waiting.extend([replace(job, config=job.config.changed(stack=False))] for job in jobs)
+    else:
+        yield from zip(jobs, outcome.errors, strict=True)
 
 
 def places(devices: set[str], launch: Launch) -> int:
@@ -70,28 +86,27 @@ def placed(job: Job, index: int) -> Job:
 
 
 class _Worker:
-    """A process to itself, so that a crash takes one run with it. loky neither forks nor imports the user's script."""
+    """A process to itself, so that a crash takes one stack with it. loky neither forks nor imports the script."""
 
     def __init__(self, index: int) -> None:
         self.index = index
-        self.job: Job | None = None
+        self.jobs: list[Job] = []
         self.pool: ProcessPoolExecutor | None = None
 
-    def begin(self, job: Job) -> None:
+    def begin(self, jobs: list[Job]) -> None:
         if self.pool is None:
             # loky would take a run's memory for a leak, and put a process that has not settled in in its place.
             self.pool = ProcessPoolExecutor(1, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"})
             self.pid: Future[int] = self.pool.submit(_settle_in, os.getpid())
-        self.job = job
-        self.outcome: Future[str | None] = self.pool.submit(run_packed, placed(job, self.index).pack())
+        self.jobs, payload = jobs, pack([placed(job, self.index) for job in jobs])
+        self.outcome: Future[Outcome] = self.pool.submit(run_packed, payload, len(jobs))
 
-    def end(self) -> tuple[Job, str | None]:
-        assert self.job
-        job, self.job = self.job, None
+    def end(self) -> tuple[list[Job], Outcome]:
+        jobs, self.jobs = self.jobs, []
         if error := self.outcome.exception():
             self.close()
-            return job, f"Its process ended abruptly. {' '.join(str(error).split())}"
-        return job, self.outcome.result()
+            return jobs, failure(jobs, f"Its process ended abruptly. {' '.join(str(error).split())}")
+        return jobs, self.outcome.result()
 
     def close(self) -> None:
         if self.pool:
@@ -99,16 +114,16 @@ class _Worker:
         self.pool = None
 
 
-def _stop(workers: list[_Worker]) -> list[Job]:
+def _stop(workers: list[_Worker]) -> list[list[Job]]:
     """Have each run under way save and end. Returns their jobs."""
-    busy = {worker: worker.job for worker in workers if worker.job}
+    busy = {worker: worker.jobs for worker in workers if worker.jobs}
     saving = [worker for worker in busy if worker.pid.done() and not worker.pid.exception()]
     for worker in saving:
         with suppress(OSError):  # Ctrl-C reaches the workers too, so it may have ended already
             os.kill(worker.pid.result(), signal.SIGTERM)
     wait([worker.outcome for worker in saving])
     for worker in busy:
-        worker.job = None
+        worker.jobs = []
         worker.close()
     return list(busy.values())
 

@@ -223,4 +223,4 @@ def _stop(references: list[Any]) -> None:
 def _run_in_worker(payload: bytes) -> str | None:
     if sys.platform != "win32":  # Ray blocks it, but a run that has saved raises it again in order to end
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    return run_packed(payload)
+    return run_packed(payload).errors[0]

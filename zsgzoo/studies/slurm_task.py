@@ -23,7 +23,7 @@ class Runs(Checkpointable):
 
     def __call__(self, payloads: list[bytes]) -> None:
         self._heed_signals()
-        jobs, has_failed = [unpack(payload) for payload in payloads], False
+        jobs, has_failed = [job for payload in payloads for job in unpack(payload)], False
         try:
             for job, error in Local().run(jobs, Launch(jobs=len(jobs)), lambda: None):
                 if error:

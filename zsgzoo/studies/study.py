@@ -1,5 +1,6 @@
 """Carrying out a grid of runs: skipping what is finished, resuming what is not, and reporting."""
 
+import math
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -25,6 +26,7 @@ from zsgzoo.studies.local import places
 from zsgzoo.studies.manifest import FILE, Entry, Manifest
 from zsgzoo.studies.progress import Display
 from zsgzoo.studies.report import Report, ReportOptions, write_report
+from zsgzoo.studies.stacks import Stackability, Stacking, stack_seeds
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Survey(NamedTuple):
     code: dict[str, Any]
     device: str
     memory_needs: dict[str, int]
+    stackability: Stackability
 
 
 class Work(NamedTuple):
@@ -110,11 +113,12 @@ class Conductor:
         return nullcontext() if self.launch.dry_run else claimed(self.path)
 
     def survey(self, config: RunConfig) -> Survey:
-        training = Training(config.changed(device="cpu") if self.launcher.is_remote else config)
+        training = Training(config.changed(stack=False, **{"device": "cpu"} if self.launcher.is_remote else {}))
         if not self.launcher.is_remote:
             training.refuse_unless_it_fits()
         training.initialise()
-        return Survey(training.total_steps, training.code, training.plan.device, training.memory_needs)
+        stackability = Stackability.of(training, config.general.stack, self.launcher.is_remote)
+        return Survey(training.total_steps, training.code, training.plan.device, training.memory_needs, stackability)
 
     def conduct(self, manifest: Manifest, work: list[Work], quiet: bool) -> Study:
         manifest.baseline, manifest.launch = self._baseline(manifest), self.kept
@@ -124,16 +128,17 @@ class Conductor:
             for item in work
         ]
         at_once = self._fit([item for item in left if item.seeds])
+        stackings = self._stack(left, outdated, at_once)
         if self.launch.dry_run:
             here = {"device": "auto"} if self.launcher.is_remote else {}
-            cells = [(item.entry, item.config.changed(**here), item.seeds) for item in left]
+            cells = [(w.entry, w.config.changed(**here), w.seeds, how) for w, how in zip(left, stackings, strict=True)]
             return Study(self.path, preview=preview(self.path, cells, at_once))
         if configs := [item.config for item in left if item.seeds]:
             self.launcher.check(self.launch, self.path.absolute(), configs, self.from_file)
         manifest.write(self.path)
         self._set_aside(outdated)
         asked = sum(len({*whole.seeds, *rest.seeds}) for whole, rest in zip(work, left, strict=True))
-        study = Study(self.path, failures=self._run(left, asked, quiet))
+        study = Study(self.path, failures=self._run(left, stackings, asked, quiet))
         for entry, config, _, seeds in work:
             folders = {seed: RunFolder(entry.folder(self.path, seed)) for seed in seeds}
             runs = [Run(f.path, config=config.changed(seed=seed)) for seed, f in folders.items() if f.result.exists()]
@@ -197,12 +202,25 @@ class Conductor:
         self.launch.jobs = at_once
         return at_once
 
-    def _run(self, left: list[Work], asked: int, quiet: bool) -> dict[Path, str]:
+    def _stack(self, left: list[Work], outdated: set[Path], at_once: int) -> list[Stacking]:
+        """A cell's seeds are shared among as many processes as the cells would otherwise leave idle."""
+        workers, stackings = math.ceil(at_once / max(1, sum(bool(item.seeds) for item in left))), []
+        for entry, _, survey, seeds in left:
+            folders = {seed: RunFolder(entry.folder(self.path, seed)) for seed in seeds}
+            begun = {seed: run for seed, run in folders.items() if run.checkpoint.exists() and run.path not in outdated}
+            stackings.append(stack_seeds(survey.stackability, seeds, begun, workers, at_once))
+        return stackings
+
+    def _run(self, left: list[Work], stackings: list[Stacking], asked: int, quiet: bool) -> dict[Path, str]:
         """Seed by seed, so that a study that is cut short has some of every cell."""
         root, keeps, failures = self.path.absolute(), self.launch.changed_code == "keep", {}
-        order = sorted(((seed, item) for item in left for seed in item.seeds), key=lambda pair: pair[0])
-        jobs = [Job(w.config.changed(seed=s), w.entry.folder(root, s), root, w.entry.label, keeps) for s, w in order]
-        totals = {job.path: item.entry.steps for job, (_, item) in zip(jobs, order, strict=True)}
+        jobs, totals = [], {}
+        for (entry, config, _, seeds), stacking in zip(left, stackings, strict=True):
+            for seed in seeds:
+                own = config.changed(seed=seed, stack=stacking.stacks.get(seed, False))
+                jobs.append(Job(own, entry.folder(root, seed), root, entry.label, keeps))
+                totals[jobs[-1].path] = entry.steps
+        jobs.sort(key=lambda job: job.config.general.seed)
         if not jobs:
             return {}
         with progress_bars(quiet) as bars:
