@@ -48,22 +48,28 @@ class EnvironmentChecks:
                 if not all(x.isfinite().all() for x in (step.reward, *seen.values())):
                     raise Failed(f"In the split '{split}', a reward or observation is not finite.")
 
-    def is_seeded(self) -> None:
+    def is_seeded(self) -> str:
         contexts = self.splits["train"].fixed(CONTEXTS, "train")
         if not torch.equal(self._record(contexts), self._record(contexts)):
             raise Failed("The same contexts, noise and actions give different episodes: draw from those alone.")
+        if reason := self.env.why_tests_vary():
+            return f"The test set depends on the run's seed: {reason}."
         if not (self.splits["test"].fixed(64, "test") == self.env.splits(1)["test"].fixed(64, "test")).all():
             raise Failed("The test set depends on the run's seed, so runs could not be compared.")
+        return ""
 
     def splits_are_disjoint(self) -> str:
-        shared = []
+        shared, reason = [], self.env.why_validation_is_tested()
         for first, second in combinations(PERIODIC_SPLITS, 2):
+            if reason and (first, second) == ("validation", "test"):
+                continue
             one, other = self.splits[first], self.splits[second]
             if one.contains(other.fixed(256, second)).any() or other.contains(one.fixed(256, first)).any():
                 if one.size is not None and other.size is not None and not one.size == other.size == 1:
                     raise Failed(f"The splits '{first}' and '{second}' share contexts.")
                 shared.append(f"{first} and {second}")
-        return f"Separate draws from overlapping distributions: {'; '.join(shared)}." if shared else ""
+        drawn = f"Separate draws from overlapping distributions: {'; '.join(shared)}. " if shared else ""
+        return (drawn + (f"Validation lies within test: {reason}." if reason else "")).strip()
 
     def every_factor_changes_something(self) -> str:
         draws = {name: contexts.factor_draws(CONTEXTS) for name, contexts in self.splits.items()}

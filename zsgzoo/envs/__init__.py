@@ -5,6 +5,7 @@ from zsgzoo.envs.acrobot import Acrobot
 from zsgzoo.envs.base import Batch, Environment, Transition
 from zsgzoo.envs.cartpole import CartPole
 from zsgzoo.envs.gym import GymEnvironment
+from zsgzoo.envs.jumping import Jumping
 from zsgzoo.envs.maze import Maze
 from zsgzoo.envs.mountaincar import MountainCar
 from zsgzoo.envs.pendulum import Pendulum
@@ -21,6 +22,7 @@ __all__ = [
     "Environment",
     "Field",
     "GymEnvironment",
+    "Jumping",
     "Maze",
     "MountainCar",
     "Observation",

@@ -16,14 +16,15 @@ from zsgzoo.rng import Rng
 class AsGymnasium(gymnasium.Env[Any, Any]):
     """One environment, in float64. Keyword arguments are its options; `split` names the contexts to draw.
 
-    `reset(options={"context": {...}, "state": [...]})` sets factors and, for control tasks, the state.
+    `reset(options={"context": {...}, "state": [...]})` sets factors and, for control tasks, the state. A single grey
+    frame has no channel axis.
     """
 
     def __init__(self, name: str, split: str | None = None, render_mode: None = None, **options: Any) -> None:
         cls = TensorEnvironment.named(name)
         for key in options.keys() - cls.declared_options().keys():  # wrappers probe for this very error
             raise TypeError(f"{name} got an unexpected keyword argument '{key}'")
-        self.env = cls(**options)
+        self.env = cls(**cls.gymnasium_defaults | options)
         splits = self.env.splits(0)
         if split is not None and split not in splits:
             raise unknown("split", split, splits)
@@ -32,7 +33,7 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         assert isinstance(spec.observation, Field)
         shape, action = spec.observation.shape, spec.action
         if spec.observation.kind == "image":
-            self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+            self.observation_space = gymnasium.spaces.Box(0, 255, shape[:2] if shape[2] == 1 else shape, np.uint8)
         else:
             largest = float(np.finfo(np.float32).max)
             self.observation_space = gymnasium.spaces.Box(-largest, largest, shape, np.float32)
@@ -81,4 +82,4 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         return torch.from_numpy(self.np_random.random((1, size)))
 
     def _observation(self) -> np.ndarray:
-        return self.env.observe(self._state, self.context)[0].numpy()
+        return self.env.observe(self._state, self.context)[0].numpy().reshape(self.observation_space.shape or ())

@@ -31,9 +31,12 @@ class Transition(NamedTuple):
     """What to act on now: `next_obs`, or the first observation of the next episode."""
 
     def to(self, device: str) -> "Transition":
-        if self.reward.is_cpu and device != "cpu":
-            return Transition(*(part.to(device) for part in self))
-        return self
+        """On a GPU, the copies are queued from pinned memory, so the host goes on while the frames travel."""
+        if not self.reward.is_cpu or device == "cpu":
+            return self
+        moved = {id(part): part for part in self}  # the two observations are often one
+        moved = {key: part.pin_memory().to(device, non_blocking=True) for key, part in moved.items()}
+        return Transition(*(moved[id(part)] for part in self))
 
 
 class Batch(Stateful, ABC):
@@ -61,6 +64,10 @@ class Batch(Stateful, ABC):
     @abstractmethod
     def step(self, action: Tensor, noise: Tensor) -> Transition:
         """Act, in the environment's own units, and start the next queued episode wherever one ends."""
+
+    def expert(self) -> Tensor | None:
+        """The best action in each environment's present state, in its own units, if it has an expert."""
+        return None
 
     def render(self, rows: list[int], images: Tensor | None) -> list[np.ndarray]:
         """uint8 pictures [height, width, channels] of what the latest reset or action led to in some environments.
@@ -121,6 +128,14 @@ class Environment(Plugin, ABC):
         """Why it cannot draw itself, so that videos can only show an image observation; None if it can."""
         return "it has no `render`"
 
+    def why_validation_is_tested(self) -> str | None:
+        """Why `test` includes the validation contexts, if a benchmark's protocol has it so."""
+        return None
+
+    def why_tests_vary(self) -> str | None:
+        """Why the held-out sets depend on the run's seed, if a benchmark's protocol has it so."""
+        return None
+
     def open_filmed(self, count: int, threads: int) -> Batch:
         """`open`, for a batch that will be asked to `render`."""
         return self.open(count, threads)
@@ -130,7 +145,7 @@ class Environment(Plugin, ABC):
 
     @abstractmethod
     def splits(self, seed: int) -> dict[str, ContextSet]:
-        """The context sets of the run with this seed. Only `train` may depend on it."""
+        """The context sets of the run with this seed. Only `train` may depend on it, but see `why_tests_vary`."""
 
     @abstractmethod
     def open(self, count: int, threads: int) -> Batch:

@@ -41,6 +41,8 @@ class TensorEnvironment(Environment, ABC):
     reset_noise: ClassVar[int] = 0
     step_noise: ClassVar[int] = 0
     """How many random numbers `reset` and `step` take for each environment."""
+    gymnasium_defaults: ClassVar[dict[str, Any]] = {}
+    """Options whose defaults differ in its Gymnasium form."""
 
     @abstractmethod
     def reset(self, context: Context, noise: Tensor) -> State: ...
@@ -58,6 +60,10 @@ class TensorEnvironment(Environment, ABC):
 
     def time_limit(self, context: Context) -> Tensor | int:
         return self.shortest_limit()
+
+    def expert(self, state: State, context: Context) -> Tensor | None:
+        """Optional: the best action, in the environment's own units, for imitation and for maps of embeddings."""
+        return None
 
     def default_context(self) -> ContextSet:
         """What the Gymnasium form of this environment plays when it is given no context."""
@@ -111,6 +117,9 @@ class TensorBatch(Batch):
     def _arrive(self, state: State, context: Context) -> Observation:
         """The observation of what a reset or an action led to."""
         return self.env.observe(state, context)
+
+    def expert(self) -> Tensor | None:
+        return self.env.expert(self.state.get(), self.context.get())
 
     def step(self, action: Tensor, noise: Tensor) -> Transition:
         env, context, before = self.env, self.context.get(), self.state.get()
