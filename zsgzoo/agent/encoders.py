@@ -34,6 +34,12 @@ def channels(count: int, net: Net) -> int:
     return max(1, round(count * net.width))
 
 
+def same_padding(*sides: int, kernel: int, stride: int) -> nn.ZeroPad2d:
+    """Zeros round a map of this height and width, so that each stride gives an output. An odd one goes last."""
+    down, across = (max(0, kernel - (side % stride or stride)) for side in sides)
+    return nn.ZeroPad2d((across // 2, across - across // 2, down // 2, down - down // 2))
+
+
 class MLP(Encoder):
     """Dense layers of the widths `net.hidden`."""
 
@@ -71,13 +77,25 @@ class NatureCNN(Encoder):
     name = "nature"
     latent = 512
     smallest_side = 36
+    pads: ClassVar[bool] = False
 
     def build(self, layers: Builder, net: Net, activation: Activation) -> None:
         for count, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+            if self.pads:
+                layers.add(same_padding(*layers.shape[1:], kernel=kernel, stride=stride))
             layers.conv(channels(count, net), kernel, stride)
             layers.add(activation())
             layers.slot("stage")
         layers.slot("pool", Flatten())
+
+
+class PaddedNatureCNN(NatureCNN):
+    """nature with TensorFlow's "same" padding and a narrower latent, as in Agarwal et al. (2021)."""
+
+    name = "padded_nature"
+    latent = 256
+    smallest_side = 1
+    pads = True
 
 
 class Impala(Encoder):

@@ -11,12 +11,14 @@ class Net(Configurable):
     """The backbone's shape."""
 
     name = "net"
-    encoder: str = option("auto", "Encoder of images: small_cnn, nature, impala or mlp; auto goes by size")
+    encoder: str = option("auto", "Encoder of images: small_cnn, nature, impala, mlp and more; auto goes by size")
     encoders: dict[str, str] = option({}, "Encoders for particular keys of a Dict observation")
     hidden: list[PositiveInt] = option([64], "Widths of the mlp encoder's layers")
     width: float = option(1.0, "Multiplies the channels of convolutional encoders", gt=0, le=64)
     latent: PositiveInt | None = option(None, "Width of the latent layer; by default the encoder's usual one")
     activation: Literal["auto", "tanh", "relu", "elu"] = option("auto", "auto: relu with convolutions, else tanh")
+    init: Literal["orthogonal", "glorot"] = option("orthogonal", "glorot: uniform weights in every layer, as in Keras")
+    sparse: bool = option(False, "Compute repeated patches once, and skip zeros: faster on near-empty images on a CPU")
     shared: bool | None = option(None, "Policy and critic share one tower; by default only with convolutions")
     normalise: bool = option(True, "Standardise vectors and grids by running statistics")
     centre: bool = option(False, "Scale pixels to [-1, 1] rather than [0, 1]")
