@@ -15,7 +15,7 @@ from zsgzoo.errors import UsageError, unknown
 from zsgzoo.method import Method, Network, Progress, Setup, Terms
 from zsgzoo.rng import Rng, seeded
 
-# For each need: whether a run meets it, and otherwise what is missing. The learner arranges the last three.
+# For each need: whether a run meets it, and otherwise what is missing. The learner arranges the last four.
 NEEDS: dict[str, tuple[Callable[[Setup], bool], str]] = {
     "pixels": (
         lambda run: any(field.kind == "image" for field in run.spec.fields.values()),
@@ -45,6 +45,7 @@ NEEDS: dict[str, tuple[Callable[[Setup], bool], str]] = {
     "sequences": (lambda run: True, ""),
     "next_observations": (lambda run: True, ""),
     "separate_critic": (lambda run: True, ""),
+    "advantages": (lambda run: True, ""),  # with the returns and old probabilities that they go with
 }
 
 _STAGES = ("early", "normal", "late")

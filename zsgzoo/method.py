@@ -38,11 +38,13 @@ class Setup:
     steps: int
     objective: Callable[[Agent, TensorDict, TensorDict], Terms]
     """The learner's own loss terms for `(agent, batch, out)`."""
+    drawn: int | None = None
+    """Steps that an iteration draws from recorded experience, if it plays none."""
 
     @property
     def iterations(self) -> int:
         """How many rollouts the budget pays for."""
-        return math.ceil(self.steps / (self.envs * self.rollout))
+        return math.ceil(self.steps / (self.drawn or self.envs * self.rollout))
 
 
 class Progress(Stateful):
@@ -70,6 +72,8 @@ class Method(Plugin, Stateful):
     """The learner's loss terms that `loss` returns in their place. Each is claimed."""
     learners: ClassVar[set[str]] = set()
     """The learners that it supports; empty for all."""
+    defaults_under: ClassVar[dict[str, dict[str, Any]]] = {}
+    """For a learner's name, the options whose defaults differ under it."""
     parts: ClassVar[set[str]] = {"policy"}
     """Where "policy" and "value" are trained apart, the updates in which `loss` is called."""
     stage: ClassVar[Literal["early", "normal", "late"]] = "normal"

@@ -6,11 +6,15 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from zsgzoo import Agent, Method, Rng, Store, Terms, dense, option
+from zsgzoo import Agent, Method, Observation, Rng, Store, Terms, dense, option
 
 from .similarity import contrastive_error, distance_error, metric_from_costs
 
-TRAJECTORIES = 64
+
+def take(table: TensorDict, rows: Tensor) -> TensorDict:
+    """`table[rows]`, copied a row at a time, which for images is several times faster."""
+    batch_size = [*rows.shape, *table.shape[1:]]
+    return table.apply(lambda x: x.index_select(0, rows.flatten()).unflatten(0, rows.shape), batch_size=batch_size)
 
 
 def draw_trajectories(rollout: TensorDict, count: int, length: int, rng: Rng) -> TensorDict:
@@ -25,13 +29,15 @@ def draw_trajectories(rollout: TensorDict, count: int, length: int, rng: Rng) ->
     rows, first = starts // time, starts[:, None] % time
     is_last = (rollout["done"][rows] | (steps == time - 1)) & (steps >= first)
     last = is_last.byte().argmax(1, keepdim=True)
-    return rollout[rows[:, None], (first + steps[:length]).minimum(last)].set("valid", first + steps[:length] <= last)
+    places = rows[:, None] * time + (first + steps[:length]).minimum(last)
+    return take(rollout.reshape(-1), places).set("valid", first + steps[:length] <= last)
 
 
 class PSE(Method):
     """Give similar embeddings to states of different contexts from which the policy goes on to act alike.
 
-    Each rollout yields trajectories of the current policy, each paired with one on another training context.
+    Each iteration draws trajectories, of the current policy or of imitation's teacher, and pairs each with one
+    on another training context.
 
     Equation: d[i, j] = dist(π(xᵢ), π(yⱼ)) + γ·d[i + 1, j + 1], with dist the total variation or the gap between
     mean actions. Each state's positive is its nearest in the other trajectory, under a contrastive loss on
@@ -40,14 +46,27 @@ class PSE(Method):
     Source: Agarwal et al. 2021, arXiv:2101.05265, and its jumping-task code, whose default is the unweighted
     loss although the paper's equation is the weighted one.
 
-    Departures: the port to PPO and its defaults are ours; the paper uses optimal policies. A trajectory that
-    `length` or the rollout cuts short is treated as ending there.
+    Departures: the port to PPO and its defaults are ours; the paper uses optimal policies. Under imitation
+    the defaults are the paper's for its jumping task, with the loss chosen on validation tasks. A trajectory
+    that `length` or the rollout cuts short is treated as ending there.
 
     Metrics: pse/nearest, the mean distance to a positive; loss/pse.
     """
 
     name = "pse"
     needs = {"context_choice"}
+    defaults_under = {
+        "imitation": {
+            "weight": 5,
+            "objective": "unweighted",
+            "discount": 0.999,
+            "beta": 0.01,
+            "length": 56,
+            "pairs": 1,
+            "trajectories": 18,
+            "noise": True,
+        }
+    }
     weight: float = option(0.1, "Weight of the term", ge=0)
     objective: Literal["weighted", "unweighted", "l2"] = option(
         "weighted", "A contrastive loss, with or without the metric's weights, or regression on the latent"
@@ -59,27 +78,28 @@ class PSE(Method):
     size: int = option(64, "Width of the embedding", ge=1)
     length: int = option(32, "The most steps of one trajectory", ge=2, le=1024)
     pairs: int = option(2, "Pairs of trajectories in each gradient step", ge=1, le=256)
+    trajectories: int = option(64, "Trajectories that are drawn and paired in each iteration", ge=2, le=1024)
+    noise: bool = option(False, "Embed with the stochastic layers on, drawn apart for the two sides of a pair")
 
     def build(self, agent: Agent) -> None:
         self.projector = nn.Sequential(dense(agent.policy.latent_size, self.size), nn.ReLU())
-        count = min(TRAJECTORIES, self.setup.envs * self.setup.rollout)
+        count = min(self.trajectories, self.setup.envs * self.setup.rollout)
         shape = count, min(self.length, self.setup.rollout)
-        self.trajectories = Store(
-            TensorDict(obs=agent.spec.zeros(*shape), valid=torch.ones(shape).bool(), batch_size=shape)
-        )
+        self.drawn = Store(TensorDict(obs=agent.spec.zeros(*shape), valid=torch.ones(shape).bool(), batch_size=shape))
         self.partners, self.distances = torch.arange(count), torch.zeros(*shape, shape[1])
         self.is_paired = torch.zeros(count, dtype=torch.bool)
 
     def rollout(self, agent: Agent, rollout: TensorDict) -> None:
         wanted = rollout.select("obs", "done", "episode_step", "raw_reward", ("context", "id"), *agent.policy_keys)
-        drawn = draw_trajectories(wanted, len(self.distances), self.distances.shape[1], self.rng)
+        count, length = min(self.trajectories, rollout.numel()), min(self.length, rollout.shape[1])
+        drawn = draw_trajectories(wanted, count, length, self.rng)
         contexts = drawn["context", "id"][:, 0]
         differs = contexts[:, None] != contexts
         self.partners, self.is_paired = (self.rng.uniform(*differs.shape) * differs).argmax(1), differs.any(1)
-        self.distances = metric_from_costs(
-            self.costs(agent, drawn[:, :, None], drawn[self.partners][:, None]), self.discount
-        )
-        self.trajectories.set(drawn.select("obs", "valid"))
+        acts = drawn.exclude("obs")
+        costs = self.costs(agent, acts[:, :, None], acts[self.partners][:, None])
+        self.distances = metric_from_costs(costs, self.discount)
+        self.drawn.set(drawn.select("obs", "valid"))
 
     def costs(self, agent: Agent, first: TensorDict, second: TensorDict) -> Tensor:
         if self.metric == "bisimulation":
@@ -88,10 +108,16 @@ class PSE(Method):
 
     def auxiliary_loss(self, agent: Agent, batch: TensorDict) -> Terms:
         chosen = self.rng.integers(len(self.partners), 1, self.pairs)[0]
-        both, metric = self.trajectories.get()[torch.stack([chosen, self.partners[chosen]])], self.distances[chosen]
-        latents = agent.embed(both["obs"].flatten(0, 2))["latent"].unflatten(0, both.shape)
+        both, metric = take(self.drawn.get(), torch.stack([chosen, self.partners[chosen]])), self.distances[chosen]
+        latents = self.latents(agent, both["obs"].flatten(1, 2)).reshape(*both.shape, -1)
         self.log("nearest", metric.amin(-1), where=both["valid"][0])
         return {self.name: self.weight * (self.errors(latents, both["valid"], metric) * self.is_paired[chosen]).mean()}
+
+    def latents(self, agent: Agent, sides: Observation) -> Tensor:
+        """Of the observations [2, states] on the two sides of the pairs."""
+        if not self.noise:
+            return agent.embed(sides.flatten(0, 1))["latent"]
+        return torch.cat([agent.embed(side, noise=True)["latent"] for side in sides.unbind(0)])
 
     def errors(self, latents: Tensor, valid: Tensor, metric: Tensor) -> Tensor:
         """The loss of each pair, from the latents and validity [2, pairs, length] of its trajectories."""

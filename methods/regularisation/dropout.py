@@ -30,7 +30,8 @@ class Dropout(Method):
     """Zero random activations in training.
 
     By default one mask serves the whole batch, for a rollout and its updates, so the policy that learns is
-    the one that acted. Evaluation uses no mask.
+    the one that acted. Evaluation uses no mask. Imitation has no ratio to keep, so there the default is a mask for
+    each sample, on the latent.
 
     Equation: x·m / (1 - rate), with each entry of m being 0 with probability rate.
 
@@ -43,6 +44,7 @@ class Dropout(Method):
 
     name = "dropout"
     needs = {"slot"}
+    defaults_under = {"imitation": {"where": "latent", "redraw": "sample"}}
     rate: float = option(0.1, "The share of activations that are zeroed", ge=0, lt=1)
     where: Literal["encoder", "latent", "both"] = option("encoder", "After each layer of the encoder, or the latent")
     redraw: Literal["iteration", "sample"] = option("iteration", "With sample, the ratio starts away from 1")

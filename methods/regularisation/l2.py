@@ -9,9 +9,9 @@ from torch import Tensor
 from zsgzoo import Agent, Method, Terms, option
 
 
-def weights_of(agent: Agent) -> list[Tensor]:
-    """The weights that the current update trains. Biases, scales and the like are left out."""
-    return [parameter for parameter in agent.parameters_of() if parameter.ndim > 1]
+def weights_of(agent: Agent, biases: bool = False) -> list[Tensor]:
+    """The weights that the current update trains. Biases, scales and the like are left out by default."""
+    return [parameter for parameter in agent.parameters_of() if biases or parameter.ndim > 1]
 
 
 def half_squared_norm(weights: Iterable[Tensor]) -> Tensor:
@@ -21,7 +21,8 @@ def half_squared_norm(weights: Iterable[Tensor]) -> Tensor:
 class L2(Method):
     """Penalise large weights.
 
-    Equation: weight·½Σw², biases excluded. It is part of the loss, and so is clipped with it; this is not AdamW.
+    Equation: weight·½Σw², by default without biases. It is part of the loss, and so is clipped with it; this is
+    not AdamW.
 
     Source: Cobbe et al. 2019, arXiv:1812.02341, and its code.
 
@@ -33,6 +34,7 @@ class L2(Method):
     name = "l2"
     parts = {"policy", "value"}
     weight: float = option(1e-4, "Weight of the penalty", ge=0)
+    biases: bool = option(False, "Penalise biases and scales as well")
 
     def loss(self, agent: Agent, batch: TensorDict, out: TensorDict) -> Terms:
-        return {self.name: self.weight * half_squared_norm(weights_of(agent))}
+        return {self.name: self.weight * half_squared_norm(weights_of(agent, self.biases))}

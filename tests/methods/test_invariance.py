@@ -220,5 +220,5 @@ def test_trajectories_stay_within_one_episode_and_pair_different_contexts():
     seeds, steps = drawn["obs"].unbind(-1)
     assert torch.equal(seeds, seeds[:, :1].expand(-1, 4)) and drawn["valid"].all(1).any()
     assert torch.equal(steps.diff(), drawn["valid"][:, 1:].float())
-    seeds = pse.trajectories.get()["obs"][:, 0, 0]
+    seeds = pse.drawn.get()["obs"][:, 0, 0]
     assert (seeds != seeds[pse.partners]).all()

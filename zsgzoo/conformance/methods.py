@@ -85,6 +85,8 @@ class MethodChecks:
             raise Skipped("Its keeps_ratio() declares that it does not.")
         with self._minibatches() as (trainers, batches):
             for trainer, batch in zip(trainers, batches, strict=True):
+                if "log_prob" not in batch:
+                    raise Skipped("This learner has no probability ratio.")
                 if "policy" in trainer.update.parts:
                     policy = trainer.learner.agent.distribution(trainer.outputs(batch))
                     if (gap := (policy.log_prob(batch["action"]) - batch["log_prob"]).abs().max().item()) > 1e-4:

@@ -19,11 +19,17 @@ from zsgzoo.runs.training import Training
 
 # A method is checked on the first of each group that suits it: pixels and vectors, discrete and continuous.
 TESTBEDS = (("maze", "cartpole"), ("pendulum",))
+TESTBEDS_WITH_EXPERTS = (("jumping",),)
 SHORT_RUN = {
     "steps": 1024,
     "ppo": {"envs": 16, "rollout": 16, "epochs": 1, "minibatches": 2},
+    "imitation": {"batch": 128, "minibatches": 2},
     "eval.episodes": 16,
-    "per_env": {"maze": {"maze.train_levels": 20, "maze.size": 5}},
+    "per_env": {
+        "maze": {"maze.train_levels": 20, "maze.size": 5},
+        # Sparse layers round by what a batch holds, and the checks compare bits.
+        "jumping": {"net.sparse": False, "net.width": 0.25, "net.latent": 32},
+    },
 }
 PLAIN = {"device": "cpu", "threads": 1, "compile": False}
 
@@ -68,7 +74,8 @@ def _check_environment(env: Any, keys: dict[str, Any], report: Conformance) -> N
 
 def _check_method(method: Any, keys: dict[str, Any], report: Conformance) -> None:
     refusals, checked = [], len(report.findings)
-    for group in [[keys["env"]]] if "env" in keys else TESTBEDS:
+    testbeds = TESTBEDS_WITH_EXPERTS if keys.get("learner") == "imitation" else TESTBEDS
+    for group in [[keys["env"]]] if "env" in keys else testbeds:
         for env in group:
             short = resolve(_settings(PLAIN | SHORT_RUN, keys, env=env, method=method), unused=set())
             try:

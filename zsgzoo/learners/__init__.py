@@ -1,6 +1,7 @@
 """Learners: short loops that call the methods' hooks."""
 
 from zsgzoo.learners.base import Learner, Update
+from zsgzoo.learners.imitation import Imitation
 from zsgzoo.learners.ppo import PPO
 
-__all__ = ["PPO", "Learner", "Update"]
+__all__ = ["PPO", "Imitation", "Learner", "Update"]
