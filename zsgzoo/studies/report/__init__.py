@@ -1,4 +1,4 @@
-"""Reports on studies and runs. They read JSON and safe YAML only, and so never run a plug-in."""
+"""Reports on studies and runs. They read JSON, safe YAML and plain arrays only, and so never run a plug-in."""
 
 import html
 from collections.abc import Sequence

@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from zsgzoo.studies.report import dot_plots, line_plots, shift_plots
+from zsgzoo.evaluation.embeddings import EMBEDDINGS_FILE
+from zsgzoo.studies.report import dot_plots, embedding_plots, line_plots, shift_plots
 from zsgzoo.studies.report.analysis import Analysis
+from zsgzoo.studies.report.reading import Run
 from zsgzoo.studies.report.style import MOST_METHODS, Palette, render, styled
+from zsgzoo.studies.report.tasks import Task
+from zsgzoo.studies.report.text import printable, some
 
 # A figure takes a fraction of a second for each few panels. The tables have no such limits.
 MOST_PANELS = 16
@@ -62,6 +66,19 @@ def limits_note(analysis: Analysis) -> str:
     return reached and f"Figures show the first {reached}. Tables show everything."
 
 
+def embeddings_note(analysis: Analysis) -> str:
+    """Why saved embeddings have no map, if some have none."""
+    paths = [run.path / EMBEDDINGS_FILE for _, runs in _with_embeddings(analysis) for run in runs.values()]
+    if paths and not embedding_plots.can_map():
+        return "Some runs saved embeddings. To map them, install the umap extra and write this report again."
+    unread = some(printable(path) for path in paths if embedding_plots.read_embeddings(path) is None)
+    return unread and f"These embeddings are damaged, or too few to map: {unread}."
+
+
+def _with_embeddings(analysis: Analysis) -> list[tuple[Task, dict[str, Run]]]:
+    return [(task, runs) for task in analysis.tasks if (runs := embedding_plots.mapped_runs(task))][:MOST_OF_A_KIND]
+
+
 def _drawings(analysis: Analysis) -> Iterator[_Drawing]:
     standings = [standing for ranking in analysis.rankings for standing in ranking.standings]
     order = list(dict.fromkeys(standing.name for standing in standings))
@@ -69,6 +86,7 @@ def _drawings(analysis: Analysis) -> Iterator[_Drawing]:
     yield from _of_rankings(analysis, palette)
     yield from _of_learning(analysis, palette, order)
     yield from _of_shifts(analysis, palette, order)
+    yield from _of_embeddings(analysis)
 
 
 def _of_rankings(analysis: Analysis, palette: Palette) -> Iterator[_Drawing]:
@@ -113,3 +131,16 @@ def _of_shifts(analysis: Analysis, palette: Palette, order: list[str]) -> Iterat
         caption = f"{task.title}: pairs of factors. Dots mark training contexts; white bins have no held-out ones."
         figure = shift_plots.pairs_figure(task, maps, order, palette.baseline)
         yield _Drawing("factors", f"factor pairs {task.title}", caption, figure)
+
+
+def _of_embeddings(analysis: Analysis) -> Iterator[_Drawing]:
+    for task, runs in _with_embeddings(analysis) if embedding_plots.can_map() else ():
+        titled = [
+            (f"{name}, seed {run.result.seed}", found)
+            for name, run in runs.items()
+            if (found := embedding_plots.read_embeddings(run.path / EMBEDDINGS_FILE))
+        ]
+        if titled:
+            player = "the expert's" if titled[0][1].by_expert else "the policy's own"
+            caption = f"{task.title}: UMAP of the latent along {player} episodes. Only nearness means anything."
+            yield _Drawing("embeddings", f"embeddings {task.title}", caption, embedding_plots.embeddings_figure(titled))

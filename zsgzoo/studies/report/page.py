@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from zsgzoo.studies.report import sheets
 from zsgzoo.studies.report.analysis import Analysis
 from zsgzoo.studies.report.formats import Request
-from zsgzoo.studies.report.gallery import Picture, limits_note
+from zsgzoo.studies.report.gallery import Picture, embeddings_note, limits_note
 from zsgzoo.studies.report.ranking import FEWEST_SEEDS
 from zsgzoo.studies.report.sheets import Sheet
 from zsgzoo.studies.report.text import duration, spanned
@@ -44,7 +44,7 @@ def render(analysis: Analysis, pictures: list[Picture], files: list[str]) -> str
         ],
         sections=[section for section in _sections(analysis, pictures) if section.pictures or section.sheets],
         diagnostics=list(dict.fromkeys(task.env for task in analysis.tasks if task.is_diagnostic)),
-        limits=limits_note(analysis),
+        limits=f"{limits_note(analysis)} {embeddings_note(analysis)}".strip(),
         requests=_requests(analysis),
         provenance=_provenance(analysis),
         files=files,
@@ -64,6 +64,7 @@ def _sections(analysis: Analysis, pictures: list[Picture]) -> list[Section]:
         section("contexts", "Training contexts"),
         section("shifts", "Kinds of shift", (sheets.shift_sheet(*pair) for pair in by_task)),
         section("factors", "Context factors"),
+        section("embeddings", "Embeddings"),
         section("adaptation", "Adaptation", map(sheets.adapted_sheet, tasks)),
         section("profiles", "Profiles"),
         section("cost", "Cost", map(sheets.cost_sheet, analysis.headlines)),
