@@ -105,14 +105,24 @@ class Rng(Stateful):
 
     def words(self, *shape: int) -> Tensor:
         """Uniform 32-bit integers."""
+        words = self._words(self.counter, shape)
+        self.counter = self.counter + 1
+        return words
+
+    def uniform_draws(self, draws: int, *shape: int) -> Tensor:
+        """What that many calls of `uniform(*shape)` give, stacked, for the cost of one."""
+        words = self._words(self.counter + torch.arange(draws, device=self.key.device), shape)
+        self.counter = self.counter + draws
+        return to_uniform(words)
+
+    def _words(self, counters: Tensor, shape: tuple[int, ...]) -> Tensor:
         count, start = math.prod(shape), 0
         rows = _rows.get()
         if rows and shape and shape[0] % rows[1] == 0:
             start = rows[0] * count // rows[1]
-        offset, key = scramble(self.key + self.counter, self.key.flip(0))
-        self.counter = self.counter + 1
+        offset, key = scramble(self.key + counters[..., None], self.key.flip(0)).split(1, -1)
         positions = torch.arange(start, start + count, device=self.key.device)
-        return scramble(positions + offset, key).reshape(shape)
+        return scramble(positions + offset, key).reshape(counters.shape + shape)
 
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
         unit = to_uniform(self.words(*shape))

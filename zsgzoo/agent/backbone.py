@@ -120,7 +120,7 @@ class Agent(nn.Module):
     def _encode(self, tower: Tower, obs: Observation, call: Call) -> Tensor:
         if call.role == "evaluate":  # which is the same under every plan
             return tower.encode(self.spec.split(obs), call, None)
-        if not self.is_narrow:
+        if not self.is_narrow or call.is_narrow is False:
             return tower.encode(self.spec.split(obs), call, self.micro_batch)
         return tower.encode(self.spec.split(obs), replace(call, is_narrow=True), self.micro_batch).float()
 

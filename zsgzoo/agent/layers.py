@@ -30,8 +30,8 @@ class Call:
     """Each sample's per-environment state, such as memory, as it was when the agent acted."""
     sequence: int = 1
     """The batch is a run of sequences of this many consecutive steps."""
-    is_narrow: bool = False
-    """Whether convolutions compute in bfloat16. Every other layer with weights or noise still gets float32."""
+    is_narrow: bool | None = None
+    """Whether convolutions compute in bfloat16; by default as planned. Layers that methods add still get float32."""
     given: Mapping[str, Tensor] = field(default_factory=dict)
     """What a method tells its own layers about this pass. In evaluation, `episode` numbers each sample's."""
     outputs: dict[str, Tensor] = field(default_factory=dict)

@@ -26,7 +26,7 @@ SAVING_ON_SMALL_IMAGES = 3
 CALLS_WHEN_COMPILED, CALLS_WHEN_STACKED = 0.08, 1.4
 # A second thread repays its hand-overs only on minibatches with this many activations.
 ACTIVATIONS_PER_THREAD = 400_000
-# A micro-batch whose activations number about this many keeps each layer's share in cache.
+# A micro-batch whose activations number about this many for each thread keeps each layer's share in cache.
 ACTIVATIONS_PER_MICRO_BATCH = 7_000_000
 # Beyond these, a stack's time is all arithmetic, and a larger one only has more to lose.
 MOST_STACKED_ON_A_CPU, MOST_STACKED_ON_A_GPU = 32, 256
@@ -76,6 +76,7 @@ def choose_plan(
         threads = min(threads, available_cores())
     micro_batch = max(16, ACTIVATIONS_PER_MICRO_BATCH // work.activations)
     splits = on_cpu and work.convolutional and work.minibatch >= 2 * micro_batch and not stack
+    micro_batch = min(micro_batch * threads, work.minibatch // 2)
     if compile == "auto":  # on a CPU, large convolutions are no faster compiled
         compile = not splits and work.seconds_saved_by_compiling(seeds) > COMPILE_SECONDS
     if compile and on_cpu and not shutil.which(os.environ.get("CXX", _DEFAULT_COMPILERS.get(platform.system(), "g++"))):

@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from zsgzoo.agent.layers import circumstances
 from zsgzoo.engine.plan import Plan
 from zsgzoo.engine.rehearsal import buffer_places, rehearsal
 from zsgzoo.rng import Rng, drawing_rows
@@ -64,7 +65,8 @@ class Gradients:
 
     def terms_changed_by_splitting(self, batch: TensorDict) -> list[str]:
         """The terms whose value or gradient differs when `batch` is taken in two parts."""
-        whole, split = self.by_term(batch, 1), self.by_term(batch, 2)
+        with circumstances(is_narrow=False):  # whose rounding would hide a small dependence
+            whole, split = self.by_term(batch, 1), self.by_term(batch, 2)
         # A term that is still zero, like one that warms up, has not shown what it depends on.
         self._proven = all(flat.any() for flat in whole.values())
         return [name for name in whole if (whole[name] - split[name]).norm() > 1e-4 * whole[name].norm()]

@@ -50,7 +50,7 @@ class Graph:
             self.metric_names, logged = metrics.packed()
             logged = logged.to(inputs[0].device) if self.metric_names else inputs[0].new_zeros(0)
             outputs, self.output_layout = pytree.tree_flatten(output)
-            results.append([x.detach().contiguous() for x in (*assigned, *outputs, logged)])
+            results.append([(x.detach() if x.requires_grad else x).contiguous() for x in (*assigned, *outputs, logged)])
             return results[-1]
 
         def fresh_inputs() -> list[Tensor]:

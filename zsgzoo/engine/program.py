@@ -70,7 +70,8 @@ class Program:
 
     def _scan(self, *given: Tensor) -> list[Tensor]:
         inputs, rows, kept, calls = [*given], len(self.graph.reads), len(self.graph.assigns), []
-        for inputs[rows] in self._parts(given[rows]):
+        for part in self._parts(given[rows]):
+            inputs[rows] = part
             results = self.kernel(*inputs)
             for position, result in self._carried:
                 inputs[position] = results[result]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import is_
 from pathlib import Path
 from traceback import extract_stack
 from typing import Any
@@ -15,6 +16,7 @@ from zsgzoo.engine.rehearsal import MODULE_INTERNALS
 
 HOST_READS = {"numpy", "tolist", "item", "__array__", "__bool__", "__int__", "__float__", "__index__"}
 _SCALARS = (bool, int, float, str, type(None), np.generic)
+_MUTABLE = (list, dict, np.ndarray)
 
 
 class UntraceableError(Exception):
@@ -78,12 +80,14 @@ class Guards:
             yield
         finally:
             del nn.Module.__getattribute__
+            plain = [entry for entry in self.seen.values() if not isinstance(entry[2], _MUTABLE)]
+            self._modules, self._names, self._values = ([entry[column] for entry in plain] for column in range(3))
+            self._mutable = [entry for entry in self.seen.values() if isinstance(entry[2], _MUTABLE)]
 
     def broken(self) -> str | None:
         """The first attribute that has changed since."""
-        for module, name, original, fingerprint in self.seen.values():
-            value = getattr(module, name)
-            untouched = value is original and not isinstance(value, (list, dict, np.ndarray))
-            if not untouched and _fingerprint(value) != fingerprint:
+        are_untouched = all(map(is_, map(getattr, self._modules, self._names), self._values))
+        for module, name, _, fingerprint in self._mutable if are_untouched else self.seen.values():
+            if _fingerprint(getattr(module, name)) != fingerprint:
                 return f"{type(module).__name__}.{name}"
         return None

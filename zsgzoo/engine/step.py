@@ -54,8 +54,8 @@ class Step:
             with between.lifted():
                 return self._run(function, args, scans)
         if self.traces or self.plan.stack:
-            leaves, layout = pytree.tree_flatten(args)
-            key = (scans, layout.num_nodes, *[(leaf.shape, leaf.dtype) for leaf in leaves])
+            leaves = pytree.tree_leaves(args)
+            key = (scans, *[(leaf.shape, leaf.dtype) for leaf in leaves])
             if program := self._program(key, function, args, leaves, scans):
                 return pytree.tree_unflatten(program(leaves), program.graph.output_layout)
         self.plan.steps.setdefault(self.name, "eager")

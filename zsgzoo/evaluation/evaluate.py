@@ -1,7 +1,7 @@
 """Evaluation on fixed contexts. Each is played exactly once, so short episodes get no extra weight."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -17,13 +17,13 @@ from zsgzoo.envs.base import Batch, Environment
 from zsgzoo.errors import UsageError, unknown
 from zsgzoo.evaluation.embeddings import EMBEDDINGS_FILE, record_embeddings
 from zsgzoo.evaluation.videos import Camera, image_key
+from zsgzoo.evaluation.waves import Wave, play
 from zsgzoo.learners import Learner
 from zsgzoo.learners.actor import Actor
 from zsgzoo.metrics import Metrics
 from zsgzoo.options import Configurable, option
-from zsgzoo.rng import Rng, derive_seed, drawing_rows
+from zsgzoo.rng import Rng, derive_seed
 
-POLICY = frozenset({"policy"})
 FILMED_SPLITS = ("train", "test")
 
 
@@ -73,18 +73,17 @@ class Evaluator:
         self.names = [name for name in splits if options.splits is None or name in options.splits]
         self.width = math.ceil(options.episodes / math.ceil(options.episodes / env.evaluation_width))
         self._contexts: dict[str, TensorDict] = {}
-        self._envs: Batch | None = None
+        self._envs: dict[int, Batch] = {}
 
-    def __call__(self, learner: Learner, plan: Plan, names: Iterable[str], film: bool = False) -> Evaluation:
+    def __call__(self, learner: Learner, plan: Plan, names: Sequence[str], film: bool = False) -> Evaluation:
         actor = Actor(learner.agent, learner.methods, "evaluate")
-        evaluation = Evaluation({}, [])
+        evaluation, played = Evaluation({}, []), {}
+        for group in self._groups(actor, names):
+            filmed = self.options.videos if film and group[0] in (self.options.splits or FILMED_SPLITS) else 0
+            with _own_randomness(learner, group[0]), Metrics().active():
+                played |= self._play(actor, group, learner.seed, plan, filmed)
         for name in names:
-            contexts = self.contexts(name)
-            filmed = self.options.videos if film and name in (self.options.splits or FILMED_SPLITS) else 0
-            with _own_randomness(learner, name), Metrics().active():
-                firsts = range(0, len(contexts), self.width)
-                waves = [self._play(actor, name, first, learner.seed, plan, filmed) for first in firsts]
-            scores, gifs = torch.cat([part for part, _ in waves]), [gif for _, some in waves for gif in some]
+            contexts, (scores, gifs) = self.contexts(name), played[name]
             videos = {f"videos/{quote(name, safe='')}-{index}.gif": gif for index, gif in enumerate(gifs)}
             evaluation.videos |= videos
             evaluation.splits[name] = self._summarise(name, scores)
@@ -104,53 +103,35 @@ class Evaluator:
         return self._contexts[split]
 
     def close(self) -> None:
-        if self._envs is not None:
-            self._envs.close()
+        for envs in self._envs.values():
+            envs.close()
+
+    def _groups(self, actor: Actor, names: Iterable[str]) -> list[list[str]]:
+        """The splits that are played as one batch, which a small network takes in little more time than one split."""
+        draws = any(actor.methods.using(hook) for hook in ("view", "policy"))  # perhaps, and each split has its own
+        is_light = self.env.traceable and not (actor.agent.convolutional or draws or self.options.videos)
+        kinds: dict[str, list[str]] = {}
+        for name in names:
+            layout = sorted((key, x.dtype, x.shape[1:]) for key, x in self.contexts(name).items())
+            kinds.setdefault(str(layout), []).append(name)
+        size = max(1, self.env.evaluation_width // self.options.episodes) if is_light else 1
+        return [alike[first : first + size] for alike in kinds.values() for first in range(0, len(alike), size)]
 
     def _play(
-        self, actor: Actor, split: str, first: int, seed: int, plan: Plan, filmed: int
-    ) -> tuple[TensorDict, list[bytes]]:
-        """One trial on each context from `first` on: scores [contexts, episodes of a trial], and videos.
-
-        `filmed` counts from the split's first context.
-        """
-        if self._envs is None:
-            self._envs = (self.env.open_filmed if self.options.videos else self.env.open)(self.width, plan.threads)
-        envs, agent, device, trial = self._envs, actor.agent, plan.device, actor.methods.episodes_per_trial
-        contexts = self.contexts(split)[first : first + self.width]
-        queue = contexts[torch.arange(self.width) % len(contexts)][:, None].expand(self.width, trial)
-        rng = Rng(seed, f"evaluation/{split}").to(device)
-
-        def noise(size: int) -> torch.Tensor:
-            with drawing_rows(first, self.width):  # an episode's luck does not depend on its neighbours
-                return rng.uniform(self.width, size)
-
-        obs = envs.reset(queue.contiguous().to(device if envs.traceable else "cpu"), noise(envs.noise_size))
-        camera = Camera(envs, agent.spec, min(filmed - first, len(contexts)), self.env.frames_per_second())
-        camera.shoot(obs)
-        playing = torch.arange(len(contexts), device=device)
-        episode, carry = torch.zeros_like(playing), actor.start(len(playing), device)
-        totals = torch.zeros(3, len(contexts), trial, dtype=torch.float64, device=device)
-        while len(playing):
-            with agent.using(given={"episode": first + playing}):
-                _, out = actor.look(obs.to(device)[playing], carry, POLICY)
-            policy, draws = agent.distribution(out), noise(agent.noise_size + envs.noise_size)
-            greedy = self.options.actions == "greedy"
-            action = policy.mode() if greedy else policy.sample(draws[playing, : agent.noise_size])
-            actions = action.new_zeros(self.width, *action.shape[1:]).index_copy(0, playing, action)
-            step = envs.step(agent.spec.action.to_env(actions), draws[:, agent.noise_size :]).to(device)
-            ended = step.terminated | step.truncated
-            camera.shoot(step.next_obs, ended)
-            obs, reward, done = step.obs, step.reward[playing], ended[playing]
-            totals[:, playing, episode] += torch.stack([reward, torch.ones_like(reward), step.success[playing] & done])
-            carry = actor.advance(carry, out, {"action": action, "reward": reward, "done": done})
-            if done.any():
-                episode = episode + done
-                goes_on = episode < trial
-                playing, episode = playing[goes_on], episode[goes_on]
-                carry = {key: value[goes_on] for key, value in carry.items()}
-        scores = dict(zip(("return", "length", "success"), totals.cpu(), strict=True))
-        return TensorDict(scores, totals.shape[1:]), [bytes(film.content) for film in camera.films]
+        self, actor: Actor, splits: list[str], seed: int, plan: Plan, filmed: int
+    ) -> dict[str, tuple[TensorDict, list[bytes]]]:
+        """For each split, its scores [contexts, episodes of a trial] and the videos of its first `filmed` contexts."""
+        if (count := self.width * len(splits)) not in self._envs:
+            self._envs[count] = (self.env.open_filmed if self.options.videos else self.env.open)(count, plan.threads)
+        envs, greedy, scores, gifs = self._envs[count], self.options.actions == "greedy", [], []
+        for first in range(0, len(self.contexts(splits[0])), self.width):
+            streams = {name: Rng(seed, f"evaluation/{name}").to(plan.device) for name in splits}
+            waves = [Wave(self.contexts(name)[first : first + self.width], first, rng) for name, rng in streams.items()]
+            shot = min(filmed - first, len(waves[0].contexts))
+            camera = Camera(envs, actor.agent.spec, shot, self.env.frames_per_second())
+            scores.append(play(actor, envs, waves, self.width, greedy, camera))
+            gifs += [bytes(film.content) for film in camera.films]
+        return {name: (torch.cat(parts), gifs) for name, *parts in zip(splits, *scores, strict=True)}
 
     def _summarise(self, split: str, scores: TensorDict) -> dict[str, Any]:
         def means(episode: int) -> dict[str, Any]:

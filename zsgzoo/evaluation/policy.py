@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from zsgzoo.envs import Discrete, Environment, Field
 from zsgzoo.envs.tensor import where
 from zsgzoo.evaluation.controller import Controller
-from zsgzoo.evaluation.evaluate import POLICY
+from zsgzoo.evaluation.waves import POLICY
 from zsgzoo.learners import Learner
 from zsgzoo.learners.actor import Actor
 

@@ -8,7 +8,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from zsgzoo.engine import Adam, Gradients, Plan, Step, require
+from zsgzoo.engine import Gradients, Plan, Step, require
+from zsgzoo.engine.optimiser import Optimiser
 from zsgzoo.errors import TrainingError
 from zsgzoo.learners.base import Learner, Update
 from zsgzoo.method import Terms
@@ -28,7 +29,7 @@ class Trainer(Stateful):
         update: Update,
         sequence: int,
         plan: Plan,
-        make_optimiser: Callable[[Sequence[nn.Parameter]], Adam],
+        make_optimiser: Callable[[Sequence[nn.Parameter]], Optimiser],
     ) -> None:
         super().__init__()
         self.refer("learner", learner)
@@ -115,7 +116,7 @@ class Trainer(Stateful):
         terms, gradients = self.gradients(self.minibatch(indices, experience))
         lr, norms = self.learner.learning_rate(self.update), []
         for optimiser in self.optimisers:
-            assert isinstance(optimiser, Adam)
+            assert isinstance(optimiser, Optimiser)
             count = len(optimiser.trained)
             norms.append(optimiser.step(gradients[:count], lr))
             gradients = gradients[count:]

@@ -2,12 +2,13 @@
 
 import copy
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from zsgzoo.agent import Net
 from zsgzoo.envs import Environment
@@ -38,6 +39,7 @@ class General(Configurable):
 
     seed: int = option(0, "Seed of all the run's randomness", ge=0, lt=2**62)
     steps: int = option(500_000, "Environment steps, rounded up to whole rollouts", ge=1, le=10**13)
+    episodes: PositiveInt | None = option(None, "Ends training once this many are learnt from, if steps last", le=10**9)
     device: str = option("auto", "cpu, cuda or cuda:N; auto takes a GPU if there is one")
     compile: bool | Literal["auto"] = option("auto", "Compile the steps; auto does where the run repays it")
     threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = option("auto", "CPU threads of one run")
@@ -156,6 +158,8 @@ def resolve(settings: Settings, unused: set[str] | None = None) -> RunConfig:
         general=General(**general),
         plugins=plugins,
     )
+    if config.general.episodes and "steps" not in settings.values:
+        config = config.changed(steps=_steps_that_suffice(config, config.general.episodes))
     in_use = config.components
     for key in settings.values:
         owner = key.partition(".")[0]
@@ -166,6 +170,14 @@ def resolve(settings: Settings, unused: set[str] | None = None) -> RunConfig:
             elif key not in settings.from_file:
                 raise UsageError(f"{key} is set, but this run does not use {owner}: add it, or remove the option.")
     return config
+
+
+def _steps_that_suffice(config: RunConfig, episodes: int) -> int:
+    if (longest := config.env.make().longest_episode()) is None:
+        raise UsageError(f"The time limit of {config.env_label} is unknown, so episodes needs a cap: add steps=N.")
+    played = episodes * math.prod(method.make().episodes_played_per_kept() for method in config.methods)
+    # Each environment has an episode under way when training ends.
+    return math.ceil(longest * (played + getattr(config.learner.make(), "envs", 0)))
 
 
 def for_environment(settings: Settings) -> Settings:

@@ -72,6 +72,7 @@ class Execution:
     def __init__(self, journals: Sequence[Journal], on_progress: OnProgress) -> None:
         self.journals, self.on_progress, self.training = journals, on_progress, journals[0].training
         self.failures: Failures = {}
+        self.logging_seconds = 0.0
         self.next_save = time.perf_counter() + self.training.config.general.checkpoint_seconds
 
     def run(self) -> Failures:
@@ -92,7 +93,8 @@ class Execution:
         started = time.perf_counter()
         outcomes = runs.iterate({journal.training: journal.metrics for journal in active})
         signals.hold()  # until now there was nothing to save
-        share, iteration = (time.perf_counter() - started) / len(active), runs.learner.iterations
+        iterated, iteration = time.perf_counter(), runs.learner.iterations
+        share = (iterated - started + self.logging_seconds) / len(active)
         logs = iteration % math.ceil(self.training.iterations / MOST_METRIC_ROWS) == 0
         steps, going, done = runs.learner.steps_done, [], []
         for journal in active:
@@ -107,6 +109,7 @@ class Execution:
                 journal.log_metrics(steps)
             (done if outcome else going).append(journal)
         self.on_progress(steps, self.training.total_steps, active[0].latest_row)
+        self.logging_seconds = time.perf_counter() - iterated  # which the next row counts
         if evaluates := iteration % self._evaluation_interval() == 0:
             for journal in going:
                 runs.refresh(journal.training)

@@ -48,6 +48,8 @@ class Training:
         self.learner = config.learner.make()
         methods = [method.make() for method in config.methods]
         self.learner.build(spec, splits["train"], methods, config.net, general.steps, general.seed)
+        if general.episodes:
+            self.learner.limit_episodes(general.episodes)
         self.workload = self.learner.workload(simulates_on_host=not self.env.traceable)
         self.plan = self._choose_plan(earlier_plan, most_threads)
         self.learner.refer("validate", self._validate)
@@ -168,6 +170,7 @@ class Training:
             "methods": self.config.method_names,
             "seed": self.learner.seed,
             "steps": self.learner.steps_done,
+            "episodes": self.learner.episodes_done(),
             "weights_sha256": self.learner.agent.weights_sha256(),
             "splits": evaluation.splits,
             "gap": evaluation.gap,
