@@ -27,6 +27,7 @@ from .regularisation.impoola import Impoola
 from .regularisation.l1 import L1
 from .regularisation.l2 import L2
 from .regularisation.sni import SNI
+from .robustness.epopt import EPOpt
 from .sampling.plr import PLR
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "BatchNorm",
     "DrAC",
     "Dropout",
+    "EPOpt",
     "EarlyStopping",
     "IBAnnealing",
     "Impoola",

@@ -51,7 +51,7 @@ class Recurrent(Method):
     """Give the agent a memory, so that it can infer the context from what it has seen in the episode.
 
     A recurrent cell sits between the latent and the heads of each tower. Updates replay sequences of
-    `ppo.sequence` steps from the memory that was stored while acting.
+    `ppo.sequence` or `a2c.sequence` steps from the memory that was stored while acting.
 
     Equation: h_t = cell(φ(s_t), h_(t-1)), with h = 0 at an episode's start; the heads read h_t.
 

@@ -29,7 +29,7 @@ class RL2(Recurrent):
 
     Returns are summed over the trial, so the agent learns to explore in early episodes for the sake of later
     ones. Only a trial's first episode is reported as zero-shot, and the policy needs rewards at test time.
-    Gradients reach back ppo.sequence steps, which should cover a trial.
+    Gradients reach back ppo.sequence or a2c.sequence steps, which should cover a trial.
 
     Equation: h_t = cell([φ(s_t), a_(t-1), r_(t-1), done_(t-1)], h_(t-1)), with h = 0 at a trial's start.
 

@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
 from torch import Tensor
 
 from zsgzoo.contexts import ContextSet, Factors, Uniform
+from zsgzoo.envs.base import Environment
 from zsgzoo.envs.tensor import TensorEnvironment
 from zsgzoo.options import option
 
@@ -33,22 +34,27 @@ def sketch(corners: tuple[Point, Point], *bars: tuple[Point, Point, float, tuple
     return np.asarray(picture)
 
 
-class ControlTask(TensorEnvironment, ABC):
+class Versioned(Environment, ABC):
     parameters: ClassVar[dict[str, tuple[float, Uniform, Uniform]]]
     """For each one: its default, its range in R, and the outer range that E is the rest of."""
 
     train: Literal["D", "R", "E"] = option("R", "The version to train on")
 
-    def version(self, name: str) -> Factors:
+    def version(self, name: str) -> dict[str, Any]:
         values = {"D": lambda d, r, outer: d, "R": lambda d, r, outer: r, "E": lambda d, r, outer: outer - r}[name]
-        return Factors(**{key: values(*ranges) for key, ranges in self.parameters.items()})
+        return {key: values(*ranges) for key, ranges in self.parameters.items()}
 
+
+class ControlTask(Versioned, TensorEnvironment, ABC):
     def splits(self, seed: int) -> dict[str, ContextSet]:
         versions = {"train": self.train, "validation": self.train, "test": "E", "test_D": "D", "test_R": "R"}
-        return {split: self.version(name) for split, name in versions.items()}
+        return {split: Factors(**self.version(name)) for split, name in versions.items()}
 
     def default_context(self) -> ContextSet:
-        return self.version("D")
+        return Factors(**self.version("D"))
 
     def shortest_limit(self) -> int:
         return 200
+
+    def longest_episode(self) -> int:
+        return self.shortest_limit()

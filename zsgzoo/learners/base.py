@@ -16,6 +16,7 @@ from zsgzoo.contexts import ContextSet
 from zsgzoo.engine import Plan, Workload
 from zsgzoo.envs.base import Batch
 from zsgzoo.envs.spaces import Spec
+from zsgzoo.errors import UsageError
 from zsgzoo.method import Method, Setup, Terms
 from zsgzoo.metrics import Metrics
 from zsgzoo.registry import Plugin
@@ -72,6 +73,14 @@ class Learner(Plugin, Stateful, ABC):
     @property
     def is_done(self) -> bool:
         return bool(self.stopped) or self.iterations >= self.setup.iterations
+
+    def limit_episodes(self, count: int) -> None:
+        """Have training end once it has learnt from this many episodes, if its steps last that long."""
+        raise UsageError(f"The learner {self.name} plays no episodes to count: give a budget in steps, not episodes.")
+
+    def episodes_done(self) -> dict[str, int] | None:
+        """How many episodes it has `played` to their end, and how many of them it `kept` to learn from."""
+        return None
 
     def stop(self) -> None:
         """End training after this iteration."""

@@ -17,8 +17,14 @@ def advantages(
     return discounted_sum(error, gamma * gae_lambda * ~ended, reverse=True)
 
 
-def standardise(values: Tensor) -> Tensor:
-    return (values - values.mean()) / (values.std() + 1e-5)
+def standardise(values: Tensor, weights: Tensor | None = None) -> Tensor:
+    """To mean 0 and deviation 1, counting each value by its weight. Weights have mean 1, or are all 0."""
+    if weights is None:
+        return (values - values.mean()) / (values.std() + 1e-5)
+    centred = values - (weights * values).mean()
+    # As a factor on the plain deviation, so that equal weights change no bit.
+    factor = (weights * centred.square()).mean() / (values - values.mean()).square().mean().clamp(min=1e-30)
+    return centred / (values.std() * factor.sqrt() + 1e-5)
 
 
 class RewardScaler(Stateful):

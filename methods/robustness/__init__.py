@@ -1,0 +1,1 @@
+"""Methods that train for the worst cases among the training contexts."""
