@@ -19,15 +19,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from benchmark_jobs import GROUPS, SHAPES, TARGETS, Job
+from benchmark_jobs import GPU, GROUPS, SHAPES, TARGETS, Job
 
 Figures = dict[str, float]
 
-PEERS = {"sb3": "sb3_contrib", "rejax": "rejax"}
+JOBS = TARGETS | SHAPES | GPU
+PEERS = {"sb3": "sb3_contrib", "rejax": "rejax", "plain": "torch"}
 PACKAGES = {"zsgzoo", "torch", "stable_baselines3", "sb3_contrib", "rejax", "jax", "envpool", "gymnasium"}
 
 
-def run(command: Sequence[str], cores: int, watched: Path | None = None, **variables: str) -> tuple[Figures, str]:
+def run(
+    command: Sequence[str], cores: int | None, watched: Path | None = None, **variables: str
+) -> tuple[Figures, str]:
     """What a process took, and printed. `watched` is a folder, whose first log line marks the first update."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     environment = os.environ | variables | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -64,7 +67,7 @@ def train(job: Job, through: str, is_cold: bool = False) -> Figures:
     with tempfile.TemporaryDirectory() as home:
         out, cache = Path(home, "out"), {"TORCHINDUCTOR_CACHE_DIR": f"{home}/cache"} if is_cold else {}
         command = zsgzoo(through, "compare" if job.seeds > 1 else "train", job.keys() | {"out": str(out)})
-        figures, _ = run(command, job.threads, out, **cache)
+        figures, _ = run(command, job.threads if job.device == "cpu" else None, out, **cache)
         log = next(out.rglob("metrics.jsonl")).read_text().splitlines()
     # A stacked run's seconds are its share of the stack's, so its own speed is that of all the seeds together.
     rows = [{"step": 0, "seconds": 0}, *(row for row in map(json.loads, log) if "seconds" in row)]
@@ -80,7 +83,7 @@ def train_peer(job: Job, peer: str) -> Figures:
 
 def time_job(job: Job, interfaces: Sequence[str]) -> dict[str, Figures]:
     found = {"cold": train(job, "cli", is_cold=True)} if job.starts_cold else {}
-    if job.compile:
+    if job.compile and job.device == "cpu":
         train(job, "api")  # fills the compile cache
     found |= {through: train(job, through) for through in interfaces}
     return found | {peer: train_peer(job, peer) for peer in job.peers if find_spec(PEERS[peer])}
@@ -105,11 +108,11 @@ def time_levels() -> dict[str, Figures]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     names = [*GROUPS, "evaluation", "levels"]
-    parser.add_argument("names", nargs="*", metavar="GROUP | JOB", help=f"Of {', '.join([*names, *TARGETS, *SHAPES])}")
+    parser.add_argument("names", nargs="*", metavar="GROUP | JOB", help=f"Of {', '.join([*names, 'gpu', *JOBS])}")
     parser.add_argument("--through", nargs="+", choices=["cli", "api"], default=["cli", "api"])
     parser.add_argument("--out", type=Path, help="A JSON file whose figures to add to")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {*names, *TARGETS, *SHAPES}:
+    if unknown := set(arguments.names) - {*names, "gpu", *JOBS}:
         parser.error(f"unknown group or job {unknown.pop()}")
     record = json.loads(arguments.out.read_text()) if arguments.out and arguments.out.exists() else {"jobs": {}}
     versions = {found.name: found.version for found in distributions() if found.name.replace("-", "_") in PACKAGES}
@@ -129,7 +132,8 @@ def main() -> None:
             for label, job in {"cartpole": TARGETS["cartpole-4"], "maze": SHAPES["maze"]}.items():
                 keep(f"{name}/{label}", time_evaluation(job, arguments.through))
         else:
-            for label, job in (GROUPS[name]() if name in GROUPS else {name: (TARGETS | SHAPES)[name]}).items():
+            jobs = GROUPS[name]() if name in GROUPS else GPU if name == "gpu" else {name: JOBS[name]}
+            for label, job in jobs.items():
                 if not job.extra or find_spec(job.extra):
                     keep(label, time_job(job, arguments.through), job)
 

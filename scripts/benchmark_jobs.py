@@ -3,7 +3,8 @@
 import json
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 EXTRAS = {"procgen": "envpool", "halfcheetah": "mujoco", "hopper": "mujoco"}
@@ -27,6 +28,7 @@ class Job:
     seeds: int = 1
     threads: int = 1
     compile: bool = True
+    device: str = "cpu"
     peers: tuple[str, ...] = ("sb3",)
     starts_cold: bool = False
     """Whether to time it with an empty compile cache as well."""
@@ -42,19 +44,23 @@ class Job:
         return self.envs * self.rollout * (self.warm_up + self.timed)
 
     def keys(self) -> dict[str, Any]:
-        keys = {key: getattr(self, key) for key in ("env", "learner", "method", "steps", "threads", "compile")}
+        keys = {
+            key: getattr(self, key) for key in ("env", "learner", "method", "steps", "threads", "compile", "device")
+        }
         if self.learner == "ppo":
             keys |= {f"ppo.{key}": getattr(self, key) for key in ("envs", "rollout", "epochs", "minibatches")}
         if self.width != 64:
             keys |= {"net.hidden": [self.width], "net.latent": self.width}
         if self.seeds > 1:
             keys |= {"seeds": self.seeds, "stack": True, "jobs": 1}
-        return keys | {"device": "cpu", "eval.every": 0, "eval.episodes": 1, "eval.splits": ["test"]} | self.more
+        return keys | {"eval.every": 0, "eval.episodes": 1, "eval.splits": ["test"]} | self.more
 
 
-def _procgen(**more: Any) -> Job:
-    settings = {"rollout": 256, "epochs": 3, "minibatches": 8, "threads": 2, "compile": False}
-    return Job("procgen:coinrun", 64, timed=1, warm_up=0, **settings | more)
+_PROCGEN = Job(
+    "procgen:coinrun", 64, timed=1, warm_up=0, rollout=256, epochs=3, minibatches=8, threads=2, compile=False
+)
+_FRAMES = {"plugins": str(Path(__file__).with_name("benchmark_frames.py")), "net.encoder": "impala"}
+_LSTM = {"recurrent.cell": "lstm"}
 
 
 # Compiling is what compile=auto chooses for these at a real length.
@@ -63,9 +69,10 @@ TARGETS = {
     "cartpole-64": Job("cartpole", 64, timed=50, peers=("sb3", "rejax")),
     "cartpole-4x32": Job("cartpole", 4, timed=60, seeds=32, peers=("rejax",), starts_cold=True),
     "gym-8": Job("gym:CartPole-v1", 8, timed=80),
-    "recurrent": Job("cartpole", 16, timed=20, method="recurrent", more={"recurrent.cell": "lstm"}),
-    "procgen": _procgen(),
-    "procgen-bfloat16": _procgen(peers=(), more={"precision": "bfloat16"}),
+    "recurrent": Job("cartpole", 16, timed=20, method="recurrent", more=_LSTM),
+    "recurrent-eager": Job("cartpole", 16, timed=8, method="recurrent", compile=False, peers=(), more=_LSTM),
+    "procgen": _PROCGEN,
+    "procgen-bfloat16": replace(_PROCGEN, peers=(), more={"precision": "bfloat16"}),
 }
 # Sizes and tasks that the engine was not tuned on.
 SHAPES = {
@@ -75,6 +82,13 @@ SHAPES = {
     "cartpole-13x5": Job("cartpole", 13, timed=60, seeds=5, peers=("rejax",)),
     "acrobot": Job("acrobot", 16, timed=30),
     "maze": Job("maze", 128, timed=6, warm_up=1, rollout=16, epochs=2, minibatches=8, compile=False),
+}
+GPU = {
+    "gpu-impala": replace(
+        _PROCGEN, env="frames", warm_up=2, timed=8, compile=True, device="cuda", peers=("plain",), more=_FRAMES
+    ),
+    "gpu-cartpole-64x256": Job("cartpole", 64, timed=20, seeds=256, device="cuda", peers=()),
+    "gpu-cartpole-4x256": Job("cartpole", 4, timed=60, seeds=256, device="cuda", peers=()),
 }
 
 

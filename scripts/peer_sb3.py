@@ -1,12 +1,14 @@
 """Stable-Baselines3's PPO with zsgzoo's networks and settings, and sb3-contrib's recurrent form."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
 from benchmark_jobs import Job
+from peer_networks import impala, small_cnn
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
@@ -23,36 +25,15 @@ SAME_TASKS: dict[str, Any] = {
 }
 
 
-class Block(nn.Sequential):
-    def __init__(self, width: int) -> None:
-        super().__init__(*(layer for _ in range(2) for layer in (nn.ReLU(), nn.Conv2d(width, width, 3, padding=1))))
-
-    def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
-
-
-class Impala(BaseFeaturesExtractor):
-    def __init__(self, space: gymnasium.Space[Any]) -> None:
-        super().__init__(space, 256)
-        self.layers = nn.Sequential()
-        for inputs, width in ((3, 16), (16, 32), (32, 32)):
-            self.layers += nn.Sequential(nn.Conv2d(inputs, width, 3, padding=1), nn.MaxPool2d(3, 2, 1))
-            self.layers.extend([Block(width), Block(width)])
-        self.layers.extend([nn.ReLU(), nn.Flatten(), nn.Linear(2048, 256), nn.ReLU()])
+class Features(BaseFeaturesExtractor):
+    def __init__(self, space: gymnasium.Space[Any], layers: Callable[[], nn.Sequential]) -> None:
+        made = layers()
+        super().__init__(space, len(made[-2].get_parameter("bias")))
+        self.layers = made
 
     def forward(self, frames: Tensor) -> Tensor:
         # Channels-last input, as CleanRL has it, nearly doubles this peer's speed.
         return self.layers(frames.contiguous(memory_format=torch.channels_last))
-
-
-class SmallCNN(BaseFeaturesExtractor):
-    def __init__(self, space: gymnasium.Space[Any]) -> None:
-        super().__init__(space, 128)
-        convolutions = nn.Conv2d(3, 16, 2, 2), nn.Conv2d(16, 16, 3), nn.Conv2d(16, 32, 3, 2)
-        self.layers = nn.Sequential(*(layer for convolution in convolutions for layer in (convolution, nn.ReLU())))
-        self.layers.extend([nn.Flatten(), nn.Linear(288, 128), nn.ReLU()])
-
-    forward = Impala.forward
 
 
 class Pool(VecEnv):
@@ -103,11 +84,14 @@ def build(job: Job, seed: int = 0) -> Any:
     algorithm: Any = PPO
     if job.env.startswith("procgen:"):
         batch = VecNormalize(VecMonitor(Pool(job.env.partition(":")[2], job.envs, job.threads)), norm_obs=False)
-        network = {"features_extractor_class": Impala, "net_arch": []}
     else:
         batch = VecNormalize(make_vec_env(SAME_TASKS[job.env], job.envs, seed), norm_obs=job.env != "maze")
-    if job.env == "maze":
-        network = {"features_extractor_class": SmallCNN, "net_arch": []}
+    if layers := {"maze": small_cnn, "procgen": impala}.get(job.env.partition(":")[0]):
+        network = {
+            "features_extractor_class": Features,
+            "features_extractor_kwargs": {"layers": layers},
+            "net_arch": [],
+        }
     if job.method == "recurrent":  # its dense layers follow the memory, where zsgzoo's come before
         algorithm, network["lstm_hidden_size"] = RecurrentPPO, job.width
     return algorithm(

@@ -16,6 +16,7 @@ import torch
 
 from zsgzoo.engine.rehearsal import rehearsal
 from zsgzoo.learners.ppo import PPO
+from zsgzoo.method import Method
 from zsgzoo.metrics import Metrics
 from zsgzoo.runs.config import resolve
 from zsgzoo.runs.folder import RunFolder
@@ -36,6 +37,8 @@ TINY = {
     "threads": 1,
     "compile": False,
 }
+
+BUILT_IN_METHODS = [name for name, cls in Method.registered().items() if cls.__module__.startswith("zsgzoo.methods")]
 
 
 def missing(reason):

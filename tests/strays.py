@@ -5,6 +5,7 @@ device, as it would to a GPU, and each step runs again under a dispatch mode tha
 """
 
 import sys
+from contextvars import ContextVar
 from pathlib import Path
 from traceback import extract_stack
 from unittest.mock import patch
@@ -22,6 +23,7 @@ COPIES = {aten._to_copy, aten.copy_}
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 TAKE_SCALARS = {aten.fill_, aten.masked_fill, aten.masked_fill_, aten.where, *INDEXING}
 WAITS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+AS_TRACED = ContextVar("rehearsing", default=True)
 _results = {}
 
 
@@ -132,7 +134,7 @@ def _move(learner):
 def _first_stray(learner, function, args):
     args = pytree.tree_map(lambda x: x.to("meta"), args)
     try:
-        with Metrics().active() as metrics, OnDevice():
+        with Metrics().active() as metrics, patch("zsgzoo.state.rehearsing", AS_TRACED), OnDevice():
             output = function(*args)
     except Stray as stray:
         return str(stray)

@@ -341,7 +341,8 @@ def test_a_real_update_reads_its_frames_in_one_pass(device, keys, expected):
         module = make_fx(gradients)(sequences["obs"], indices)
         fuse(module)
         assert links(module) == expected
-        assert aten.index.Tensor not in {user.target for user in next(iter(module.graph.nodes)).users}
+        gathers = module.graph.find_nodes(op="call_function", target=aten.index_select.default)
+        assert gathers and all(node.meta["val"].ndim < 5 for node in gathers)
         found = module(sequences["obs"], indices)
         READ_FRAMES.verdicts.clear()
         exact = {"rtol": 0, "atol": 0} if device == "cpu" else {"rtol": 1e-2, "atol": 1e-3}

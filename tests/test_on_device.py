@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 import torch
-from helpers import training
+from helpers import BUILT_IN_METHODS, training
 from strays import OnDevice, strays
 
 from zsgzoo import Augmentation, Environment, Method, Rng, TensorEnvironment, UsageError
@@ -29,7 +29,7 @@ def assert_no_strays(run):
     assert not {step: stray for step, stray in found.items() if stray}
 
 
-@pytest.mark.parametrize("method", Method.registered())
+@pytest.mark.parametrize("method", BUILT_IN_METHODS)
 def test_a_method_stays_on_the_device(method):
     """On pixels with discrete actions, and on vectors with continuous ones, wherever it applies."""
     runs = []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, outcome, stopped_at, words
+from helpers import BUILT_IN_METHODS, TINY, outcome, stopped_at, words
 
 import zsgzoo
 from zsgzoo import Method, UsageError
@@ -18,7 +18,6 @@ from zsgzoo.runs import execution
 from zsgzoo.runs.folder import claimed
 
 SIX = {**TINY, "steps": 6 * 64, "quiet": True}
-METHODS = [name for name, cls in Method.registered().items() if cls.__module__.startswith("zsgzoo.methods")]
 SMALL_MAZE = {"env": "maze", "maze": {"size": 5, "train_levels": 8}, "eval.splits": ["validation"]}
 
 
@@ -32,7 +31,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("method", ["none", *METHODS])
+@pytest.mark.parametrize("method", ["none", *BUILT_IN_METHODS])
 def test_a_resumed_run_ends_as_an_uninterrupted_one(method, monkeypatch):
     monkeypatch.setattr(execution, "MOST_METRIC_ROWS", 3)  # so that it stops between two rows
     own = {"ppg": {"ppg": {"rollouts": 2, "epochs": 1, "minibatches": 1}}}.get(method, {})

@@ -1,10 +1,18 @@
 """Run state as module buffers, where checkpoints, device moves and the engine all find it."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from tensordict import TensorDict, is_tensor_collection
 from torch import Tensor, nn
+
+rehearsing = ContextVar("rehearsing", default=False)
+
+
+def is_rehearsal() -> bool:
+    """Whether the engine is tracing or checking a step, which must then take none of its eager short cuts."""
+    return rehearsing.get()
 
 
 class Stateful(nn.Module):

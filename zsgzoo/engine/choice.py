@@ -98,7 +98,7 @@ def largest_stack(work: Workload, device: str) -> int:
 def why_stacking_is_slower(work: Workload, device: str, seeds: int, compile: bool | Auto) -> str | None:
     """Why that many seeds are better trained one after another, if they are."""
     if device.startswith("cpu") and work.convolutional:
-        return "on a CPU, convolutions are no faster stacked"
+        return "on a CPU, convolutions gain little from stacking"
     if compile is False:
         return "compile=false asks for eager steps"
     calls, saved = work.call_seconds, work.seconds_saved_by_compiling(seeds)

@@ -4,7 +4,6 @@ import copy
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,13 @@ import torch
 from torch import nn
 
 from zsgzoo.metrics import Metrics
+from zsgzoo.state import is_rehearsal as is_rehearsal
+from zsgzoo.state import rehearsing
 
 MODULE_INTERNALS = frozenset(vars(nn.Module()))
 # A tensor this large is a store of experience, which steps only read and a copy of which may not fit.
 LARGEST_COPIED = 2**24
 _CONTAINERS = (list, dict, set, deque, np.ndarray)
-_rehearsing = ContextVar("rehearsing", default=False)
-
-
-def is_rehearsal() -> bool:
-    return _rehearsing.get()
 
 
 def buffer_places(root: nn.Module) -> list[tuple[dict[str, Any], str]]:
@@ -41,12 +37,12 @@ def rehearsal(root: nn.Module) -> Iterator[None]:
         for name in attributes.keys() - MODULE_INTERNALS:
             if isinstance(attributes[name], _CONTAINERS):
                 attributes[name] = copy.copy(attributes[name])
-    token = _rehearsing.set(True)
+    token = rehearsing.set(True)
     try:
         with torch.random.fork_rng(devices={p.device for p, _ in weights if p.is_cuda}), Metrics().active():
             yield
     finally:
-        _rehearsing.reset(token)
+        rehearsing.reset(token)
         for holder, original in originals:
             holder.clear()
             holder.update(original)

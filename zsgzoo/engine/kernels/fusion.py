@@ -73,7 +73,7 @@ def _chain_ending_at(end: fx.Node, with_index: bool) -> _Chain | None:
         source = before(source)
     if with_index and nodes and _is_gather(source) and _value(source.args[0]).shape[1:].numel() % frame.numel() == 0:
         nodes.append(source)
-        source, (index,) = source.args
+        source, index = source.args[0], _index_of(source)
     if scale + (offsets is not None) + (index is not None) < 2:
         return None
     stored = _value(source)
@@ -96,10 +96,17 @@ def _is_scaling(node: Any) -> bool:
     return (before.dtype, after.dtype, before.device) == (torch.uint8, torch.float32, after.device)
 
 
+def _index_of(node: Any) -> Any:
+    """What picks the rows, if this node picks rows."""
+    if node.target is aten.index_select.default:
+        return node.args[2] if node.args[1] == 0 else None
+    return node.args[1][0] if node.target is aten.index.Tensor and len(node.args[1]) == 1 else None
+
+
 def _is_gather(node: Any) -> bool:
-    if node.target is not aten.index.Tensor or len(node.args[1]) != 1:
+    if _index_of(node) is None:
         return False
-    index = _value(node.args[1][0])
+    index = _value(_index_of(node))
     return index.dtype in (torch.int32, torch.int64) and index.device == _value(node).device
 
 
