@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import extra
 from tasks import Lengths
 
 import zsgzoo
@@ -31,6 +32,8 @@ def test_every_method_conforms_and_traces(name):
 
 @pytest.mark.parametrize("name", [*ENVIRONMENTS, "gym:CartPole-v1"])
 def test_every_environment_conforms(name):
+    if name in ("halfcheetah", "hopper"):
+        extra("mujoco", "mujoco")
     assert zsgzoo.check(name)
 
 

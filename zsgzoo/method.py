@@ -123,6 +123,10 @@ class Method(Plugin, Stateful):
         """How many episodes in a row share one context and one memory."""
         return 1
 
+    def episodes_played_per_kept(self) -> float:
+        """At most, if it drops episodes by their `weight`. A budget in episodes counts the kept ones."""
+        return 1
+
     def memory_need(self) -> int:
         """The bytes that it comes to hold besides its weights, so that a run that cannot fit is refused at once."""
         return 0
@@ -173,7 +177,10 @@ class Method(Plugin, Stateful):
         return rollout["reward"]
 
     def rollout(self, agent: Agent, rollout: TensorDict) -> Mapping[str, Any] | None:
-        """See a rollout [envs, time] with its advantages. Returned fields are added to it or replace its own."""
+        """See a rollout [envs, time] with its advantages. Returned fields are added to it or replace its own.
+
+        A field `weight` says how much each step counts in the learner's loss. Multiply any that is there already.
+        """
         return None
 
     def minibatch(self, batch: TensorDict, update: "Update") -> TensorDict:

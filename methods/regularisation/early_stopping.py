@@ -47,7 +47,9 @@ class EarlyStopping(Method):
                 learner.stop()
 
     def finish(self, learner: Learner) -> None:
-        if learner.stopped or not self._improves(learner, learner.iterations):
+        if (self.patience is not None and self.failures >= self.patience) or not self._improves(
+            learner, learner.iterations
+        ):
             best = self.best.get()
             learner.agent.load_state_dict({key: best[key.replace(".", "/")] for key in learner.agent.state_dict()})
         self.best.set({})

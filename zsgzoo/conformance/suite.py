@@ -23,6 +23,7 @@ TESTBEDS_WITH_EXPERTS = (("jumping",),)
 SHORT_RUN = {
     "steps": 1024,
     "ppo": {"envs": 16, "rollout": 16, "epochs": 1, "minibatches": 2},
+    "a2c": {"envs": 16, "rollout": 16},
     "imitation": {"batch": 128, "minibatches": 2},
     "eval.episodes": 16,
     "per_env": {

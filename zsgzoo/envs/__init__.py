@@ -6,6 +6,7 @@ from zsgzoo.envs.base import Batch, Environment, Transition
 from zsgzoo.envs.cartpole import CartPole
 from zsgzoo.envs.gym import GymEnvironment
 from zsgzoo.envs.jumping import Jumping
+from zsgzoo.envs.locomotion import HalfCheetah, Hopper
 from zsgzoo.envs.maze import Maze
 from zsgzoo.envs.mountaincar import MountainCar
 from zsgzoo.envs.pendulum import Pendulum
@@ -22,6 +23,8 @@ __all__ = [
     "Environment",
     "Field",
     "GymEnvironment",
+    "HalfCheetah",
+    "Hopper",
     "Jumping",
     "Maze",
     "MountainCar",

@@ -120,6 +120,10 @@ class Environment(Plugin, ABC):
         """Settings that suit this environment, such as `{"ppo.envs": 64}`. The user's own take precedence."""
         return {}
 
+    def longest_episode(self) -> int | None:
+        """The most steps that an episode can take, if that is known. A budget in episodes is sized by it."""
+        return None
+
     def frames_per_second(self) -> float:
         """How fast its videos play."""
         return 15

@@ -46,8 +46,8 @@ class Journal:
     ) -> None:
         self.training, self.learner, self.folder, self.checkpoint = training, training.learner, folder, checkpoint
         training.refuse_unless_it_fits()
-        plan = training.plan
-        self.config = training.config.to_dict() | {"threads": plan.threads, "stack": plan.stack or False}
+        self.config = training.config.to_dict() | {"threads": training.plan.threads}
+        self.config["stack"] = training.plan.stack or (self.config["stack"] is not False and "auto")
         if checkpoint:
             self.record = Record(**checkpoint["record"])
         else:

@@ -26,18 +26,22 @@ def differences(task: Task) -> Iterator[tuple[str, str]]:
     entries = list(task.entries.values())
     named_runs = [(entry.name, run) for entry in entries for run in entry.cell.runs]
     keys = differing_keys([entry.cell for entry in entries])
+    # Where episodes end every run, the steps are only a cap that none met.
+    by_episodes = all(_spent_its_episodes(run, entry.cell.config) for entry in entries for run in entry.cell.runs)
+    budgets = ("episodes",) if by_episodes else ("steps", "episodes")
     for key in keys:
         holders = [entry for entry in entries if key in entry.cell.config]
-        aspect = "budgets" if key == "steps" else "networks" if key.startswith("net.") else None
+        aspect = "budgets" if key in budgets else "networks" if key.startswith("net.") else None
         if is_env_option(key, task.env):
             aspect = "environment options"
         elif key.startswith(f"{holders[0].cell.config.get('learner')}."):
             aspect = None if all(key in entry.cell.setting for entry in holders) else "learner options"
         if aspect:
             yield aspect, f"{key} is {_who_has((entry.cell.config[key], entry.name) for entry in holders)}"
-    taken = [
-        (run.result.steps, e.name) for e in entries for run in e.cell.runs if not _stopped_early(run, e.cell.config)
-    ]
+    taken = [(run.result.steps, e.name) for e in entries for run in e.cell.runs if _spent_its_steps(run, e.cell.config)]
+    played = [(run.result.episodes.played, name) for name, run in named_runs if run.result.episodes]
+    if by_episodes and "episodes" not in keys and played and max(played)[0] > STEPS_TOLERANCE * min(played)[0]:
+        yield "budgets", f"the episodes played, kept or not, were {_who_has(played)}"
     if "steps" not in keys and taken and max(taken)[0] > STEPS_TOLERANCE * min(taken)[0]:
         yield "budgets", f"whole rollouts made the steps taken {_who_has(taken)}"
     facts: list[tuple[str, str, Callable[[Run], Hashable]]] = [
@@ -115,7 +119,16 @@ def _task_flags(task: Task, options: ReportOptions) -> Iterator[tuple[str, str]]
 
 
 def _stopped_early(run: Run, config: dict[str, str]) -> bool:
-    return config.get("steps", "").isdecimal() and run.result.steps < int(config["steps"])
+    return not (_spent_its_steps(run, config) or _spent_its_episodes(run, config))
+
+
+def _spent_its_steps(run: Run, config: dict[str, str]) -> bool:
+    return not config.get("steps", "").isdecimal() or run.result.steps >= int(config["steps"])
+
+
+def _spent_its_episodes(run: Run, config: dict[str, str]) -> bool:
+    budget, spent = config.get("episodes", ""), run.result.episodes
+    return budget.isdecimal() and spent is not None and spent.kept >= int(budget)
 
 
 def _who_has(pairs: Iterable[tuple[Hashable, str]]) -> str:

@@ -86,10 +86,18 @@ class Origin(_Model):
     weights_sha256: str
 
 
+class Episodes(_Model):
+    """Of training."""
+
+    played: int
+    kept: int
+
+
 class Result(_Model):
     format: Literal[1]
     seed: int
     steps: int
+    episodes: Episodes | None = None
     weights_sha256: str
     splits: dict[str, Split] = Field(min_length=1)
     seconds: Seconds

@@ -15,6 +15,7 @@ from zsgzoo.studies.report.gallery import Picture, embeddings_note, limits_note
 from zsgzoo.studies.report.ranking import FEWEST_SEEDS
 from zsgzoo.studies.report.sheets import Sheet
 from zsgzoo.studies.report.text import duration, spanned
+from zsgzoo.studies.report.versions import version_sheets
 
 MOST_OPEN_TABLES = 3
 """Beyond this many in a section, each is folded."""
@@ -58,6 +59,7 @@ def _sections(analysis: Analysis, pictures: list[Picture]) -> list[Section]:
 
     tasks, by_task = analysis.tasks, analysis.by_task.items()
     return [
+        section("versions", "Default, Interpolation, Extrapolation", version_sheets(tasks)),
         section("gaps", "Scores and gaps", (sheets.score_sheet(*pair) for pair in by_task)),
         section("selection", "Selection", map(sheets.selection_sheet, tasks)),
         section("curves", "Curves"),

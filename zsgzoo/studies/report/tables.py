@@ -14,6 +14,7 @@ from zsgzoo.studies.report.formats import Played
 from zsgzoo.studies.report.ranking import Ranking, Standing
 from zsgzoo.studies.report.sheets import Row, Sheet, Value, ranking_sheet, score_sheet
 from zsgzoo.studies.report.text import labelled, printable
+from zsgzoo.studies.report.versions import version_sheets
 
 
 def _with_intervals(*names: str) -> list[str]:
@@ -55,6 +56,7 @@ def table_files(analysis: Analysis, summary: list[dict[str, Any]]) -> dict[str, 
     scores = list(_score_rows(analysis))
     sheets = [ranking_sheet(ranking) for ranking in analysis.headlines]
     sheets += [score_sheet(task, ranking) for task, ranking in analysis.by_task.items()]
+    sheets += version_sheets(analysis.tasks)
     notes = [r"Needs \usepackage{booktabs}. An interval is written as a subscript and a superscript."]
     notes += [f"{ranking.title}: {ranking.verdict}" for ranking in analysis.headlines]
     notes += [f"{flag.title}: {flag.text}" for flag in analysis.flags]

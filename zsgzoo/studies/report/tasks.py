@@ -21,7 +21,7 @@ def is_env_option(key: str, env: str) -> bool:
 
 def sets_problem(key: str, env: str) -> bool:
     """Whether the key changes the problem, the budget or the yardstick, rather than the method."""
-    return key == "steps" or key.startswith("eval.") or is_env_option(key, env)
+    return key in ("steps", "episodes") or key.startswith("eval.") or is_env_option(key, env)
 
 
 def is_tunable(key: str, env: str) -> bool:
