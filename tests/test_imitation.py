@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, extra, outcome, words
+from helpers import BUILT_IN_METHODS, TINY, extra, outcome, words
 
 import zsgzoo
 from zsgzoo import Continuous, Method, Rng, UsageError
@@ -143,7 +143,7 @@ def test_a_missing_teacher_is_refused(keys, message):
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("name", Method.registered())
+@pytest.mark.parametrize("name", BUILT_IN_METHODS)
 def test_every_method_trains_under_it_or_is_refused_by_its_declarations(name):
     keys = JUMPING | {
         "method": name,
@@ -181,6 +181,12 @@ def test_a_resumed_run_equals_an_uninterrupted_one():
     interrupted("halved", **keys)
     assert zsgzoo.resume("halved").result["resumes"][0]["step"] == 64
     assert outcome("halved") == outcome("whole")
+
+
+def test_a_policy_with_sparse_layers_exports():
+    run = zsgzoo.train(out="run", **JUMPING | {"eval.splits": ["train"]})
+    program = torch.export.load(run.export())
+    assert sum("conv2d" in str(node.target) or "convolution" in str(node.target) for node in program.graph.nodes) == 3
 
 
 def test_resuming_on_changed_data_is_refused():

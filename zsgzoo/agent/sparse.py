@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn.functional import embedding_bag, linear, pad
 
 from zsgzoo.agent.inputs import Input
 from zsgzoo.agent.layers import Call, Chain, Flatten, Layer, run
 from zsgzoo.agent.patches import Sums, Taps, Window, layout_of
+from zsgzoo.state import is_rehearsal
 
 
 def shapes_may_vary(x: Tensor) -> bool:
     """A graph needs fixed shapes, and a GPU is faster without waiting to learn them."""
-    return x.is_cpu and get_proxy_mode() is None and not torch.compiler.is_compiling()
+    return x.is_cpu and not is_rehearsal() and not torch.compiler.is_compiling()
 
 
 class _SumRows(torch.autograd.Function):
