@@ -65,7 +65,7 @@ def zsgzoo(through: str, verb: str, keys: dict[str, Any], *folder: str) -> list[
 
 def train(job: Job, through: str, is_cold: bool = False) -> Figures:
     with tempfile.TemporaryDirectory() as home:
-        out, cache = Path(home, "out"), {"TORCHINDUCTOR_CACHE_DIR": f"{home}/cache"} if is_cold else {}
+        out, cache = Path(home, "out"), dict.fromkeys(("TMPDIR", "TORCHINDUCTOR_CACHE_DIR") if is_cold else (), home)
         command = zsgzoo(through, "compare" if job.seeds > 1 else "train", job.keys() | {"out": str(out)})
         figures, _ = run(command, job.threads if job.device == "cpu" else None, out, **cache)
         log = next(out.rglob("metrics.jsonl")).read_text().splitlines()

@@ -7,8 +7,9 @@ from torch import nn
 from torch.testing import assert_close
 
 import zsgzoo
-from zsgzoo import UsageError
+from zsgzoo import Method, UsageError
 from zsgzoo.engine import Plan, compiler, device, replay
+from zsgzoo.engine.graph import move_constants, trace
 from zsgzoo.envs import Transition
 from zsgzoo.runs.folder import RunFolder
 
@@ -44,6 +45,41 @@ def test_replayed_steps_train_as_eager_ones(env, replaying):
     assert replayed.metrics == pytest.approx(eager.metrics)
 
 
+class Averages(Method):
+    """It changes its state in place, in the two ways that torch's version counters miss."""
+
+    name = "averages"
+
+    def build(self, agent):
+        self.norm, self.average = nn.BatchNorm1d(64, affine=False), torch.zeros(())
+
+    def loss(self, agent, batch, out):
+        self.average.data.mul_(0.5).add_(out["value"].detach().mean())
+        return {"averages": 0.01 * self.norm(out["latent"]).tanh().mean()}
+
+
+def test_state_that_is_changed_in_place_survives_replay(replaying):
+    replayed, eager = (trained(method=Averages, compile=compiles, **SHORT) for compiles in (True, False))
+    assert "replayed" in replayed.plan.steps["update"]
+    assert_close(replayed.learner.methods.state_dict(), eager.learner.methods.state_dict())
+
+
+def test_a_graph_sends_no_constant_from_the_host():
+    table = torch.arange(3.0)
+    module = trace(lambda x, y: x + (table * 2).to(x.device).mul_(3) + y.to(x.device), [table.to("meta"), table + 1])
+    move_constants(module)
+    (copy,) = module.graph.find_nodes(op="call_function", target=torch.ops.aten._to_copy.default)
+    assert copy.args[0].op == "placeholder" and module(table.to("meta"), table).shape == (3,)
+
+
+@pytest.mark.cuda
+def test_training_goes_on_after_a_failed_capture():
+    stream, x = torch.cuda.current_stream(), torch.ones(1, device="cuda")
+    with pytest.raises(RuntimeError):
+        replay.Replay(lambda x: [x * x.item()], [x], [])
+    assert torch.cuda.current_stream() == stream and trained(device="cuda").learner.is_done
+
+
 def failing(*_):
     raise RuntimeError("operation not permitted when stream is capturing")
 
@@ -56,9 +92,9 @@ def failing(*_):
             replay,
             "capture",
             lambda run, _: (lambda: None, [x + 1 for x in run()]),
-            "replayed form gives another result",
+            "gives another result",
         ),
-        (compiler, "compiled", lambda module, _: lambda *x: [y + 1 for y in module(*x)], "compiled form gives another"),
+        (compiler, "compiled", lambda module, _: lambda *x: [y + 1 for y in module(*x)], "gives another result"),
     ],
 )
 def test_a_fast_form_that_fails_its_check_is_not_used(owner, name, broken, reason, replaying, monkeypatch, caplog):
@@ -104,7 +140,8 @@ def test_bfloat16_keeps_micro_batches():
 @pytest.mark.cuda
 @pytest.mark.parametrize("env", ["cartpole", "maze", "gym:Pendulum-v1"])
 @pytest.mark.parametrize("compiles", [False, True])
-def test_an_iteration_on_a_gpu_agrees_with_the_cpu(env, compiles):
+def test_an_iteration_on_a_gpu_agrees_with_the_cpu(env, compiles, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     keys = {"method": "drac+plr+l2+recurrent", "precision": "float32", "ppo.rollout": 5, "steps": 40}
     on_gpu = trained(env, device="cuda", compile=compiles, **keys)
     assert all(x.is_cuda for x in on_gpu.learner.state_dict().values())

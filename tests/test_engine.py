@@ -17,9 +17,12 @@ def assert_same_weights(first, second, tolerance=1e-5):
         assert_close(a.cpu(), b.cpu(), atol=tolerance, rtol=0)
 
 
-def test_adam_with_clipping_matches_torchs():
+@pytest.mark.parametrize("fewest_fused", [1, 1000], ids=["fused", "plain"])
+def test_adam_with_clipping_matches_torchs(fewest_fused, monkeypatch):
+    monkeypatch.setattr("zsgzoo.engine.optimiser.FEWEST_FUSED", fewest_fused)
     rng, shapes = Rng(0, "test"), [(3, 2, 2, 2), (4, 3), (5,)]
     ours = [nn.Parameter(rng.normal(*shape)) for shape in shapes]
+    ours[0].data = ours[0].data.contiguous(memory_format=torch.channels_last)
     theirs = [nn.Parameter(parameter.detach().clone()) for parameter in ours]
     adam, reference = Adam(ours, max_norm=2.0, eps=1e-5), torch.optim.Adam(theirs, 0.1, eps=1e-5)
     for scale in (0.1, 5, 1):

@@ -58,3 +58,11 @@ def test_every_method_and_seed_meets_the_same_test_contexts():
     first, second = (training(method=method, seed=seed).evaluator for method, seed in (("none", 0), ("plr", 1)))
     assert (first.contexts("test") == second.contexts("test")).all()
     assert (first.contexts("train")["length"] != first.contexts("validation")["length"]).all()
+
+
+def test_splits_that_are_played_together_score_as_they_do_alone():
+    run = trained(method="rl2", eval={"episodes": 7})
+    names = run.evaluator.names
+    together = scores(run, *names)
+    assert list(together) == names and len({split["return"] for split in together.values()}) > 2
+    assert together == {name: scores(run, name)[name] for name in names}

@@ -50,3 +50,9 @@ def test_seeded_puts_the_global_generator_back():
     with seeded(0, "a"):
         assert torch.equal(first, torch.rand(3))
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_several_draws_at_once_are_those_made_in_turn():
+    together, in_turn = Rng(3, "test"), Rng(3, "test")
+    assert torch.equal(together.uniform_draws(4, 5, 2), torch.stack([in_turn.uniform(5, 2) for _ in range(4)]))
+    assert torch.equal(together.uniform(3), in_turn.uniform(3))

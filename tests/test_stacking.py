@@ -119,12 +119,21 @@ def test_insisting_on_an_impossible_stack_is_refused():
 )
 def test_auto_stacks_where_that_is_faster(keys, seeds, workers, expected):
     run = training(**{"steps": 500_000, "compile": "auto", "ppo.rollout": 128} | keys)
-    stacks, reason = stack_seeds(Stackability.of(run, "auto", False), range(seeds), {}, workers, workers)
+    stacks, reason = stack_seeds(Stackability.of(run, "auto", False), range(seeds), [], workers, workers)
     if isinstance(expected, str):
-        assert not stacks and expected in reason
+        assert stacks == {seed: [seed] for seed in range(seeds)} and expected in reason
     else:
         assert sorted(map(len, set(map(tuple, stacks.values())))) == expected
         assert all(seed in stacks[seed] for seed in range(seeds))
+
+
+def test_seeds_keep_their_stacks_when_a_study_goes_on():
+    cell = Stackability.of(training(steps=10**8, compile="auto"), "auto", False)
+    earlier = stack_seeds(cell, range(6), [], 2, 2).added_to([])
+    stacks, _ = stack_seeds(cell, [2, 3, 4, 5, 6, 7], earlier, 1, 1)
+    assert stacks == {2: [0, 1, 2], 3: [3, 4, 5], 4: [3, 4, 5], 5: [3, 4, 5], 6: [6, 7], 7: [6, 7]}
+    apart = stack_seeds(cell._replace(wanted=False, obstacle="stack=false"), [2], earlier, 1, 1)
+    assert stack_seeds(cell, [1, 2], apart.added_to(earlier), 1, 1).stacks == {1: [0, 1, 2], 2: [2]}
 
 
 class Regression(Stateful):

@@ -18,8 +18,8 @@ from zsgzoo import Method
 
 # Each part may import only those before it.
 ORDER = (
-    "errors memory options registry state rng metrics contexts envs agent augmentation method composition engine "
-    "learners evaluation runs studies conformance cards api cli"
+    "startup errors memory options registry state rng metrics contexts envs agent augmentation method composition "
+    "engine learners evaluation runs studies conformance cards api cli"
 )
 
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from zsgzoo.startup import uncollected
+
 # Names load on first use, so that `zsgzoo --help` and simulator workers do not wait for torch.
 _PUBLIC = {
     "agent": [
@@ -64,11 +66,11 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "methods":
-        return import_module("zsgzoo.methods")
-    if name not in _HOMES:
+    if name not in {*_HOMES, "api", "methods"}:
         raise AttributeError(f"module 'zsgzoo' has no attribute '{name}'")
-    return getattr(import_module(f"zsgzoo.{_HOMES[name]}"), name)
+    with uncollected():
+        module = import_module(f"zsgzoo.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
 
 
 def __dir__() -> list[str]:

@@ -10,23 +10,27 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch._guards import TracingContext, tracing
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from zsgzoo.engine.agreement import agree
+from zsgzoo.engine.aliasing import owner, written_by
 from zsgzoo.engine.kernels import fuse
 from zsgzoo.engine.purity import Guards, RejectHostReads, UntraceableError
 from zsgzoo.engine.rehearsal import buffer_places, rehearsal
 from zsgzoo.metrics import Metrics
 
 Place = tuple[dict[str, Any], str]
+_RANDOM = torch.Tag.nondeterministic_seeded
 
 
 class Graph:
     """`function(*args)`, traced for arguments of these shapes. Tracing leaves `root` as it was.
 
-    `module` takes the tensors at `reads`, then the flat arguments. It returns new values for the buffers at
-    `assigns`, then the flat results, then the logged metrics.
+    `module` takes the tensors at `reads`, then the flat arguments at `takes`. It returns new values for the
+    buffers at `assigns`, then the flat results, then the logged metrics.
     """
 
     def __init__(self, function: Callable[..., Any], root: nn.Module, args: tuple[Any, ...]) -> None:
@@ -37,7 +41,7 @@ class Graph:
         results: list[list[Tensor]] = []
 
         def flat(*inputs: Tensor) -> list[Tensor]:
-            before, versions = [holder[name] for holder, name in buffers], [x._version for x in inputs]
+            before = [holder[name] for holder, name in buffers]
             with Metrics().active() as metrics, self.guards.watching(), RejectHostReads():
                 output = function(*pytree.tree_unflatten(inputs[len(places) :], layout))
             if len(buffer_places(root)) != len(before):
@@ -46,7 +50,6 @@ class Graph:
             self.assigns, assigned = [place for place, _ in changes], [holder[name] for (holder, name), _ in changes]
             if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, (_, b) in zip(assigned, changes, strict=True)):
                 raise UntraceableError("it changes the shape or type of a tensor that it keeps")
-            self._is_written = [x._version != version for x, version in zip(inputs, versions, strict=True)]
             self.metric_names, logged = metrics.packed()
             logged = logged.to(inputs[0].device) if self.metric_names else inputs[0].new_zeros(0)
             outputs, self.output_layout = pytree.tree_flatten(output)
@@ -59,7 +62,7 @@ class Graph:
 
         with rehearsal(root):
             try:
-                self.module: fx.GraphModule = make_fx(flat)(*fresh_inputs())
+                self.module: fx.GraphModule = trace(flat, fresh_inputs())
             except RuntimeError as error:
                 raise UntraceableError(f"tracing it failed: {str(error).splitlines()[0]}") from error
             if changed := self.guards.broken():
@@ -71,15 +74,19 @@ class Graph:
         self.module.graph.eliminate_dead_code()
         _reject_dynamic_shapes(self.module)
         fuse(self.module)
-        kept = _drop_unused_state(self.module, len(places))
+        move_constants(self.module)
+        kept = _drop_unused_inputs(self.module, first_argument=len(places))
         self.reads = [places[index] for index in kept if index < len(places)]
-        self.written = [position for position, index in enumerate(kept) if self._is_written[index]]
+        self.takes = [index - len(places) for index in kept if index >= len(places)]
+        graph = self.module.graph
+        changed_memory = {owner(value) for node in graph.nodes for value in written_by(node)}
+        self.written = [i for i, node in enumerate(graph.find_nodes(op="placeholder")) if node in changed_memory]
         """The inputs that it changes in place."""
         self._shapes = [(holder, name, holder[name].shape) for holder, name in (*self.reads, *self.assigns)]
 
     @property
     def uses_torchs_generator(self) -> bool:
-        return any(_is_tagged(node, torch.Tag.nondeterministic_seeded) for node in self.module.graph.nodes)
+        return any(_is_tagged(node, _RANDOM) for node in self.module.graph.nodes)
 
     @property
     def bytes_computed(self) -> int:
@@ -92,6 +99,12 @@ class Graph:
             if name not in holder or holder[name].shape != shape:
                 return f"the shape of {name}"
         return self.guards.broken()
+
+
+def trace(function: Callable[..., Any], inputs: Sequence[Tensor]) -> fx.GraphModule:
+    # Without a fake mode to find, make_fx makes one for every value, which is a third of its time.
+    with tracing(TracingContext(FakeTensorMode())):
+        return make_fx(function)(*inputs)
 
 
 def parameter_places(root: nn.Module) -> list[Place]:
@@ -119,10 +132,34 @@ def _reject_dynamic_shapes(module: fx.GraphModule) -> None:
             raise UntraceableError(f"a shape depends on data ({node.target}): weight by a mask instead")
 
 
-def _drop_unused_state(module: fx.GraphModule, count: int) -> list[int]:
-    """Remove those of the first `count` inputs that nothing reads. Returns the indices of the inputs left."""
+def move_constants(module: fx.GraphModule) -> None:
+    """Copy to the device now what the graph would send from the host in every call, as a CUDA graph cannot."""
+
+    def is_constant(node: fx.Node) -> bool:
+        is_fixed = node.op == "get_attr" or (node.op == "call_function" and not _is_tagged(node, _RANDOM))
+        return is_fixed and owner(node) not in changed and all(map(is_constant, node.all_input_nodes))
+
+    def value(node: Any) -> Any:
+        if node.op == "get_attr":
+            return getattr(module, node.target)
+        return node.target(*fx.map_arg(node.args, value), **fx.map_arg(node.kwargs, value))
+
+    graph = module.graph
+    changed = {owner(written) for node in graph.nodes for written in written_by(node)}
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._to_copy.default):
+        source = node.all_input_nodes[0]
+        if source.meta["val"].is_cpu and not node.meta["val"].is_cpu and is_constant(source):
+            module.register_buffer(name := f"moved_{node.name}", value(node))
+            with graph.inserting_before(node):
+                node.target, node.args, node.kwargs = torch.ops.aten.clone.default, (graph.get_attr(name),), {}
+    graph.eliminate_dead_code()
+    module.recompile()
+
+
+def _drop_unused_inputs(module: fx.GraphModule, first_argument: int) -> list[int]:
+    """Returns the indices of the inputs left. The first argument stays, as a scan counts its calls by it."""
     placeholders = module.graph.find_nodes(op="placeholder")
-    kept = [index for index, node in enumerate(placeholders) if node.users or index >= count]
+    kept = [index for index, node in enumerate(placeholders) if node.users or index == first_argument]
     module.graph.set_codegen(fx.graph.CodeGen())
     for index, node in enumerate(placeholders):
         node.target = f"input_{index}"

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
+from zsgzoo.engine.graph import trace
 from zsgzoo.engine.purity import HOST_READS, caller
 
 _METADATA = {"shape", "ndim", "dtype", "device", "__len__", "dim", "size"}
@@ -47,13 +47,15 @@ def over_lanes(module: fx.GraphModule, inputs: Sequence[Tensor]) -> fx.GraphModu
 
     try:
         with torch.no_grad():
-            pure = make_fx(torch.func.functionalize(module))(*[x[0].clone() for x in inputs])
+            pure = trace(torch.func.functionalize(module), [x[0].clone() for x in inputs])
             # Stacked tensors have other strides, so what was a view of one seed's may take a copy.
             for node in pure.graph.nodes:
                 if node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
                     node.target = torch.ops.aten.reshape.default
+                elif node.target is torch.ops.aten.fill.Scalar:  # which vmap would loop over
+                    node.target = torch.ops.aten.full_like.default
             pure.recompile()
-            result = make_fx(stacked)(*[x.clone() for x in inputs])
+            result = trace(stacked, [x.clone() for x in inputs])
     except RuntimeError as error:
         raise UnstackableError(f"stacking it failed: {str(error).splitlines()[0]}") from error
     result.graph.eliminate_dead_code()

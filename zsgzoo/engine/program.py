@@ -1,6 +1,7 @@
 """A traced step in its fastest form: stacked, compiled and replayed, each only if it gives the plain result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -21,30 +22,35 @@ BYTES_PER_TILE = 12_000_000
 
 
 class Program:
-    """Runs `graph` on its flat arguments. With `calls`, the first is cut into that many parts, taken in turn."""
+    """Runs `graph` on its flat arguments. With `rows`, it scans the first of them, that many rows to a call."""
 
-    def __init__(self, graph: Graph, plan: Plan, leaves: Sequence[Tensor], compiles: bool, calls: int | None) -> None:
-        self.graph, self.plan, self.calls, self.is_stacked = graph, plan, calls, bool(plan.stack)
+    def __init__(self, graph: Graph, plan: Plan, leaves: Sequence[Tensor], compiles: bool, rows: int | None) -> None:
+        self.graph, self.plan, self.rows, self.is_stacked = graph, plan, rows, bool(plan.stack)
         self.how, self.setback = ["traced"], ""
         """What it has been turned into, and why that is less than was planned."""
         places = [(id(holder), name) for holder, name in graph.reads]
         assigned = enumerate((id(holder), name) for holder, name in graph.assigns)
         self._carried = [(places.index(place), result) for result, place in assigned if place in places]
-        whole = self._inputs(leaves)
         self._tiles = len(plan.stack) // _lanes_per_tile(graph, plan) if plan.stack and compiles else 1
+        whole = self._inputs(leaves)
         one_call = [x.chunk(self._tiles)[0] for x in whole] if self._tiles > 1 else [*whole]
-        if calls:
+        if rows:
             one_call[len(places)] = self._parts(one_call[len(places)])[0]
-        module = self._stacked(one_call) if self.is_stacked else graph.module
-        self.kernel: Flat = module
-        if compiles and (found := self._verified("compiled", compiler.compiled, module, one_call)):
-            self.kernel, self.how = found, ["compiled"]
-        self.run: Flat = self._scan if calls else self.kernel
+
+        self.kernel: Flat = self._stacked(one_call) if self.is_stacked else graph.module
+        if compiles:
+            with self._trying("compiled"):
+                self.kernel = self._checked(compiler.compiled(self.kernel, one_call), self.kernel, one_call)
+                self.how = ["compiled"]
+        self.run: Flat = self._scan if rows else self.kernel
         if self._tiles > 1:
             self.run = partial(self._by_tile, self.run)
-        replays = plan.replays and (calls or 1) <= MOST_REPLAYED_CALLS
-        if replays and (found := self._verified("replayed", partial(Replay, written=graph.written), self.run, whole)):
-            self.run, self.how = found, [*self.how, "replayed as a CUDA graph"]
+        if plan.replays and (not rows or len(leaves[0]) <= rows * MOST_REPLAYED_CALLS):
+            with self._trying("replayed"):
+                # One call is compared, as many gradient steps would magnify a GPU's unordered sums.
+                replay = self._checked(Replay(self.run, one_call, graph.written), self.run, one_call)
+                self.run = Replay(self.run, whole, graph.written) if rows else replay
+                self.how.append("replayed as a CUDA graph")
         self.how += ["stacked"] * self.is_stacked
 
     @torch.no_grad()
@@ -59,14 +65,14 @@ class Program:
         return results[len(self.graph.assigns) :]
 
     def _inputs(self, leaves: Sequence[Tensor]) -> list[Tensor]:
-        inputs = [holder[name] for holder, name in self.graph.reads] + [*leaves]
+        inputs = [holder[name] for holder, name in self.graph.reads] + [leaves[index] for index in self.graph.takes]
         if self.is_stacked:
             return [lanes_of(x) for x in inputs]
         return [x if type(x) is nn.Parameter else x.contiguous() for x in inputs]
 
     def _parts(self, rows: Tensor) -> Sequence[Tensor]:
         axis = int(self.is_stacked)
-        return rows.unflatten(axis, (self.calls, -1)).movedim(axis, 0).contiguous().unbind()
+        return rows.unflatten(axis, (-1, self.rows)).movedim(axis, 0).contiguous().unbind()
 
     def _scan(self, *given: Tensor) -> list[Tensor]:
         inputs, rows, kept, calls = [*given], len(self.graph.reads), len(self.graph.assigns), []
@@ -94,19 +100,20 @@ class Program:
             raise UnstackableError("its stacked form gives another result")
         return module
 
-    def _verified(self, form: str, make: Callable[..., Flat], plain: Flat, inputs: Sequence[Tensor]) -> Flat | None:
-        """What `make` turns `plain` into, if that works and agrees with it on these inputs."""
+    @contextmanager
+    def _trying(self, form: str) -> Iterator[None]:
         try:
-            fast, written = make(plain, inputs), self.graph.written
-            # Each form draws other numbers from torch's generator, so there is then nothing to compare.
-            if self.graph.uses_torchs_generator or agree(
-                effects(fast, inputs, written), effects(plain, inputs, written), self.plan.is_narrow
-            ):
-                return fast
-            self.setback = f"its {form} form gives another result"
+            yield
         except RuntimeError as error:
             self.setback = f"its {form} form failed: {str(error).strip().splitlines()[0][:200]}"
-        return None
+
+    def _checked(self, fast: Flat, plain: Flat, inputs: Sequence[Tensor]) -> Flat:
+        if self.graph.uses_torchs_generator:  # each form draws other numbers, so there is nothing to compare
+            return fast
+        found, expected = (effects(form, inputs, self.graph.written) for form in (fast, plain))
+        if not agree(found, expected, self.plan.is_narrow):
+            raise RuntimeError("it gives another result")
+        return fast
 
 
 def _lanes_per_tile(graph: Graph, plan: Plan) -> int:

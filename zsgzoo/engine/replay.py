@@ -31,11 +31,11 @@ def capture(run: Callable[[], Sequence[Tensor]], device: torch.device) -> tuple[
         # Libraries pick algorithms and allocate workspaces on a stream's first calls, which cannot be captured.
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream):  # which also restores the stream after a failed capture
             run()
+            with torch.cuda.graph(graph, stream=stream):
+                outputs = run()
         torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph, stream=stream):
-            outputs = run()
     return graph.replay, outputs
 
 

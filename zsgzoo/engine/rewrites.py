@@ -1,13 +1,14 @@
 """Changes to a graph that leave its maths alone, and let Inductor write faster loops for a CPU."""
 
+import copy
 import math
-from collections.abc import Sequence
 from functools import reduce
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.proxy_tensor import make_fx
 
 aten = torch.ops.aten
 
@@ -23,24 +24,38 @@ _TANH_POLYNOMIALS: tuple[tuple[Any, ...], ...] = (
 )
 
 
-def rewritten(module: fx.GraphModule, inputs: Sequence[Tensor]) -> fx.GraphModule:
-    result = make_fx(_Rewriter(module).run, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
-    result.graph.set_codegen(fx.graph.CodeGen())
-    result.recompile()
-    return result
-
-
-class _Rewriter(fx.Interpreter):
-    def run_node(self, node: fx.Node) -> Any:
+def rewritten(module: fx.GraphModule) -> fx.GraphModule:
+    """A copy that calls the functions below, which Inductor traces only if its cache lacks the result."""
+    graph = copy.deepcopy(module.graph)
+    broadcast = [node for node in graph.nodes if _is_broadcast(node)]
+    for node in graph.nodes:
         if node.target in (aten.mm.default, aten.bmm.default):
-            return _product(*self.fetch_args_kwargs_from_env(node)[0])
-        if node.target is aten.addmm.default and not node.kwargs:
-            bias, first, second = self.fetch_args_kwargs_from_env(node)[0]
-            return _product(first, second) + bias  # which fuses with the activation, where addmm copies
-        if node.target is aten.tanh.default and node.meta["val"].dtype == torch.float32:
-            return _stored(rational_tanh(*self.fetch_args_kwargs_from_env(node)[0]))
-        result = super().run_node(node)
-        return _stored(result) if _is_broadcast(node) else result
+            node.target = product
+        elif node.target is aten.addmm.default and not node.kwargs:
+            node.target = biased_product
+        elif node.target is aten.tanh.default and node.meta["val"].dtype == torch.float32:
+            node.target = stored_tanh
+    for node in broadcast:
+        with graph.inserting_after(node):
+            kept = graph.call_function(stored)
+        node.replace_all_uses_with(kept)
+        kept.args = (node,)
+    return fx.GraphModule(module, graph)
+
+
+def cache_keys() -> dict[str, str]:
+    """Lets Inductor cache graphs that call those functions, for as long as this file stays as it is."""
+    version = sha256(Path(__file__).read_bytes()).hexdigest()
+    return {f"{__name__}.{call.__name__}": version for call in (product, biased_product, stored_tanh, stored)}
+
+
+def stored_tanh(x: Tensor) -> Tensor:
+    return stored(rational_tanh(x))
+
+
+def biased_product(bias: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """The sum fuses with the activation, where addmm would copy the bias."""
+    return product(first, second) + bias
 
 
 def rational_tanh(x: Tensor) -> Tensor:
@@ -51,16 +66,16 @@ def rational_tanh(x: Tensor) -> Tensor:
     return x * above / below
 
 
-def _product(first: Tensor, second: Tensor) -> Tensor:
+def product(first: Tensor, second: Tensor) -> Tensor:
     (rows, inner), columns = first.shape[-2:], second.shape[-1]
     if inner <= THIN < columns:  # as a first layer's is
-        first, second = _stored(first), _stored(second)
+        first, second = stored(first), stored(second)
         terms = [first[..., k, None] * second[..., k, None, :] for k in range(inner)]
         return sum(terms[1:], terms[0])
     if columns <= THIN < rows and first.stride(-2) == 1:  # as that layer's gradient is
-        return _product(second.mT, first.mT).mT.contiguous()
+        return product(second.mT, first.mT).mT.contiguous()
     if rows <= THIN < columns and first.stride(-2) == 1 and second.stride(-1) == 1:
-        first = _stored(first.mT)
+        first = stored(first.mT)
         return torch.stack([(first[..., row, None] * second).sum(-2) for row in range(rows)], -2)
     return first @ second
 
@@ -80,7 +95,7 @@ def _is_view(node: fx.Node) -> bool:
     return getattr(node.target, "is_view", False)
 
 
-def _stored(x: Tensor) -> Tensor:
+def stored(x: Tensor) -> Tensor:
     """`x`, which Inductor must write out in order before anything reads it."""
     from torch._inductor.inductor_prims import force_stride_order
 

@@ -12,6 +12,7 @@ from zsgzoo.engine.lanes import BetweenSteps, UnstackableError
 from zsgzoo.engine.plan import Plan
 from zsgzoo.engine.program import Program
 from zsgzoo.engine.purity import UntraceableError
+from zsgzoo.startup import uncollected
 
 # A switch that flips once or twice in a run is worth recompiling for; a value that keeps changing is not.
 MOST_COMPILATIONS = 3
@@ -64,17 +65,18 @@ class Step:
     def _program(
         self, key: Any, function: Callable[..., Any], args: tuple[Any, ...], leaves: list[Tensor], scans: bool
     ) -> Program | None:
-        program, calls = self._programs.get(key), None
+        program, unroll = self._programs.get(key), None
         changed = program.graph.outdated() if program else "the shape of its input"
         if not changed:
             return program
         if scans:
             unroll = max(count for count in range(1, self.unroll + 1) if len(args[0]) % count == 0)
-            args, calls = (args[0][:unroll], *args[1:]), len(args[0]) // unroll
+            args = (args[0][:unroll], *args[1:])
         try:
             if self._compilations == MOST_COMPILATIONS:
                 raise UntraceableError(f"{changed} keeps changing: keep what varies in a tensor of fixed shape")
-            program = Program(Graph(function, self.root, args), self.plan, leaves, self.compiles, calls)
+            with uncollected():
+                program = Program(Graph(function, self.root, args), self.plan, leaves, self.compiles, unroll)
         except (UntraceableError, UnstackableError) as error:
             if self.plan.stack:
                 raise UnstackableError(f"in the step '{self.name}', {error}") from error

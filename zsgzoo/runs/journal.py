@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+import torch
+
 from zsgzoo.engine.lanes import UnstackableError
 from zsgzoo.errors import UsageError
 from zsgzoo.evaluation import Evaluation
 from zsgzoo.metrics import Metrics
+from zsgzoo.rng import derive_seed
 from zsgzoo.runs.config import RunConfig, meaning
 from zsgzoo.runs.folder import RunFolder
 from zsgzoo.runs.provenance import changed_code
@@ -78,6 +81,9 @@ class Journal:
         self._sharing, self._clocked, is_new = sharing, time.perf_counter(), not self.folder.config.exists()
         if not self.checkpoint:
             self.folder.save_config(self.config)
+        elif self.checkpoint["plan"]["stack"] != self.training.plan.stack:
+            self.record.config["stack"] = self.config["stack"]
+            self.folder.save_config(self.record.config)
         try:
             with self.training.started():
                 self._restore()
@@ -111,6 +117,7 @@ class Journal:
 
     def finish_training(self) -> None:
         started = time.perf_counter()
+        torch.manual_seed(derive_seed(self.learner.seed, "finish"))  # stacked seeds share the generator
         with self.metrics.active():
             self.learner.finish()
         self.record.training_seconds += time.perf_counter() - started

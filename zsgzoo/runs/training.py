@@ -61,7 +61,7 @@ class Training:
         general = self.config.general
         wanted = {key: getattr(general, key) for key in PLAN_KEYS}
         if earlier:
-            kept = {"stack": [], **earlier, "device": "cpu" if earlier["device"] == "cpu" else "auto"}
+            kept = {**earlier, "device": "cpu" if earlier["device"] == "cpu" else "auto"}
             if resolve_device(general.device) == "cpu" != earlier["device"]:
                 kept["precision"] = "auto"
             wanted = {key: kept[key] if value == "auto" else value for key, value in wanted.items()}

@@ -37,7 +37,7 @@ def preview(study: Path, cells: list[tuple[Entry, RunConfig, list[int], Stacking
         each = statistics.mean(times) if times else timer.seconds(config) if seeds else 0
         left = [1 - RunFolder(entry.folder(study, seed)).latest_row()["step"] / entry.steps for seed in seeds]
         total, longest = total + each * sum(left), max(longest, each * max(left, default=0))
-        ways = {f"in stacks of {len(stacks[seed])}" if seed in stacks else "in processes" for seed in seeds}
+        ways = {f"in stacks of {len(stacks[seed])}" if len(stacks[seed]) > 1 else "in processes" for seed in seeds}
         names = map(Text, (entry.env, entry.label, ", ".join(sorted(ways))))
         table.add_row(*names, str(len(seeds)), str(len(times)), _clock(each))
     count = sum(len(seeds) for _, _, seeds, _ in cells)
@@ -67,9 +67,12 @@ class _Timer:
     def tried(self, config: RunConfig, stacking: Stacking) -> Stacking:
         """`stacking`, unless two seeds of such a cell turn out not to stack."""
         kind = (config.env_label, config.learner.cls.name, config.method_label)
-        if stacking.stacks and kind not in self.obstacles and time.perf_counter() < self.deadline:
-            self.obstacles[kind] = why_a_stack_fails(config, next(iter(stacking.stacks.values()))[:2])
-        return Stacking({}, self.obstacles[kind]) if stacking.stacks and self.obstacles.get(kind) else stacking
+        if len(seeds := max(stacking.stacks.values(), key=len, default=[])) < 2:
+            return stacking
+        if kind not in self.obstacles and time.perf_counter() < self.deadline:
+            self.obstacles[kind] = why_a_stack_fails(config, seeds[:2])
+        obstacle = self.obstacles.get(kind)
+        return Stacking({seed: [seed] for seed in stacking.stacks}, obstacle) if obstacle else stacking
 
     def seconds(self, config: RunConfig) -> float:
         training = Training(config.changed(compile=False, stack=False))

@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +29,8 @@ class Entry:
     seeds: list[int]
     steps: int
     config: dict[str, Any]
+    stacks: list[list[int]] = field(default_factory=list)
+    """The seeds that train together, or alone, so that a resumed study computes as an uninterrupted one."""
 
     @property
     def label(self) -> str:
@@ -55,7 +58,7 @@ class Manifest:
         try:
             cells = [Entry(**cell) for cell in content["cells"]]
             manifest = cls(content["baseline"], content["requests"], content["launch"], cells)
-            folders = [Path(cell.path, f"seed-{seed:d}") for cell in cells for seed in cell.seeds]
+            folders = [Path(cell.path, f"seed-{seed:d}") for cell in cells for seed in chain(cell.seeds, *cell.stacks)]
         except (KeyError, TypeError, ValueError):
             raise UsageError(f"{study / FILE} is damaged: restore it from a copy.") from None
         for folder in folders:

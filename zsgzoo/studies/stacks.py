@@ -1,15 +1,13 @@
 """Which seeds of a cell train together, with stacked weights."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
 from zsgzoo.engine.choice import largest_stack, why_stacking_is_slower
 from zsgzoo.errors import UsageError
 from zsgzoo.memory import memory_of
-from zsgzoo.runs.folder import RunFolder
-from zsgzoo.runs.settings import read_settings
 from zsgzoo.runs.training import Training
 
 # Each run that logs to W&B keeps a process of its own for that.
@@ -45,25 +43,32 @@ class Stackability(NamedTuple):
 
 class Stacking(NamedTuple):
     stacks: dict[int, list[int]]
-    """For each seed that is stacked, all the seeds of its stack."""
+    """For each seed, all those that train with it, itself included."""
     reason: str | None
-    """Why the others are not."""
+    """Why some train alone."""
+
+    def key(self, seed: int) -> list[int] | bool:
+        """That seed's value of the key `stack`."""
+        return len(self.stacks[seed]) > 1 and self.stacks[seed]
+
+    def added_to(self, earlier: Sequence[list[int]]) -> list[list[int]]:
+        """A record of every stack, in which a seed's last is the one that holds."""
+        now = [*{stack[0]: stack for stack in self.stacks.values()}.values()]
+        return [stack for stack in earlier if stack not in now] + now
 
 
 def stack_seeds(
-    cell: Stackability, seeds: Sequence[int], begun: Mapping[int, RunFolder], workers: int, at_once: int
+    cell: Stackability, seeds: Sequence[int], earlier: Sequence[list[int]], workers: int, at_once: int
 ) -> Stacking:
-    """Seeds that have `begun` keep their stack. The rest keep `workers` of the `at_once` processes busy."""
-    recorded = {
-        seed: read_settings(run.config).values.get("stack") for seed, run in begun.items() if run.config.exists()
-    }
-    stacks = {seed: stack for seed, stack in recorded.items() if isinstance(stack, list) and cell.wanted is not False}
-    fresh, limit = [seed for seed in seeds if seed not in begun], max(1, min(cell.largest, cell.fitting // at_once))
+    """Seeds keep their `earlier` stacks. The rest keep `workers` of the `at_once` processes busy."""
+    latest = {seed: stack for stack in earlier for seed in stack}
+    stacks = {s: latest[s] for s in seeds if s in latest and cell.wanted in (None, len(latest[s]) > 1)}
+    fresh, limit = [seed for seed in seeds if seed not in stacks], max(1, min(cell.largest, cell.fitting // at_once))
     count = max(math.ceil(len(fresh) / limit), 1 if cell.wanted else workers)
     groups = [fresh[len(fresh) * part // count : len(fresh) * (part + 1) // count] for part in range(count)]
     size, reason = max(map(len, groups)), cell.obstacle
     if size < 2:
-        reason = reason or ("each has a process to itself" if fresh else "they began so")
-    if not (reason := reason or (None if cell.wanted else cell.why_slower(size))):
-        stacks |= {seed: group for group in groups if len(group) > 1 for seed in group}
-    return Stacking(stacks, reason)
+        reason = reason or ("each has a process to itself" if fresh else "the study began so")
+    reason = reason or (None if cell.wanted else cell.why_slower(size))
+    stacks |= {seed: [seed] if reason else group for group in groups for seed in group}
+    return Stacking(stacks, reason if any(len(stack) == 1 for stack in stacks.values()) else None)

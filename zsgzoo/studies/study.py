@@ -128,7 +128,7 @@ class Conductor:
             for item in work
         ]
         at_once = self._fit([item for item in left if item.seeds])
-        stackings = self._stack(left, outdated, at_once)
+        stackings = self._stack(left, at_once)
         if self.launch.dry_run:
             here = {"device": "auto"} if self.launcher.is_remote else {}
             cells = [(w.entry, w.config.changed(**here), w.seeds, how) for w, how in zip(left, stackings, strict=True)]
@@ -202,13 +202,17 @@ class Conductor:
         self.launch.jobs = at_once
         return at_once
 
-    def _stack(self, left: list[Work], outdated: set[Path], at_once: int) -> list[Stacking]:
+    def _stack(self, left: list[Work], at_once: int) -> list[Stacking]:
         """A cell's seeds are shared among as many processes as the cells would otherwise leave idle."""
         workers, stackings = math.ceil(at_once / max(1, sum(bool(item.seeds) for item in left))), []
         for entry, _, survey, seeds in left:
-            folders = {seed: RunFolder(entry.folder(self.path, seed)) for seed in seeds}
-            begun = {seed: run for seed, run in folders.items() if run.checkpoint.exists() and run.path not in outdated}
-            stackings.append(stack_seeds(survey.stackability, seeds, begun, workers, at_once))
+            earlier = entry.stacks
+            if survey.stackability.obstacle:  # as on a cluster, where only a stack that has begun is worth keeping
+                earlier = [
+                    stack for stack in earlier if RunFolder(entry.folder(self.path, stack[0])).checkpoint.exists()
+                ]
+            stackings.append(stack_seeds(survey.stackability, seeds, earlier, workers, at_once))
+            entry.stacks = stackings[-1].added_to(entry.stacks)
         return stackings
 
     def _run(self, left: list[Work], stackings: list[Stacking], asked: int, quiet: bool) -> dict[Path, str]:
@@ -217,7 +221,7 @@ class Conductor:
         jobs, totals = [], {}
         for (entry, config, _, seeds), stacking in zip(left, stackings, strict=True):
             for seed in seeds:
-                own = config.changed(seed=seed, stack=stacking.stacks.get(seed, False))
+                own = config.changed(seed=seed, stack=stacking.key(seed))
                 jobs.append(Job(own, entry.folder(root, seed), root, entry.label, keeps))
                 totals[jobs[-1].path] = entry.steps
         jobs.sort(key=lambda job: job.config.general.seed)

@@ -4,15 +4,13 @@ A minibatch is gathered, shifted and scaled in three places that know nothing of
 graph shows them together: index -> views -> shift -> views -> to float -> divide by 255.
 """
 
-import operator
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.utils import _pytree as pytree
 
+from zsgzoo.engine.aliasing import owner, written_by
 from zsgzoo.engine.kernels.frames import READ_FRAMES
 
 aten = torch.ops.aten
@@ -112,28 +110,13 @@ def _is_gather(node: Any) -> bool:
 
 def _is_disturbed(chain: _Chain) -> bool:
     """Whether anything that the chain reads is changed in place while it runs, as fusing reads it all at the end."""
-    read = {_owner(value) for link in chain.nodes for value in link.all_input_nodes}
+    read = {owner(value) for link in chain.nodes for value in link.all_input_nodes}
     node = chain.nodes[-1]
     while node is not chain.nodes[0]:
-        if any(_owner(value) in read for value in _written_by(node)):
+        if any(owner(value) in read for value in written_by(node)):
             return True
         node = node.next
     return False
-
-
-def _written_by(node: Any) -> Iterator[fx.Node]:
-    for place, argument in enumerate(node.target._schema.arguments if hasattr(node.target, "_schema") else ()):
-        if argument.is_write:
-            given = node.args[place] if place < len(node.args) else node.kwargs.get(argument.name)
-            yield from (value for value in pytree.tree_leaves(given) if isinstance(value, fx.Node))
-
-
-def _owner(node: Any) -> Any:
-    """What holds the memory that this value views."""
-    returns = node.target._schema.returns if hasattr(node.target, "_schema") else ()
-    if node.target is operator.getitem or node.target in _VIEWS or (returns and returns[0].alias_info):
-        return _owner(node.kwargs.get("out") or node.args[0])
-    return node.target if node.op == "get_attr" else node
 
 
 def _replace(graph: fx.Graph, chain: _Chain) -> None:
