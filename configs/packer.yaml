@@ -27,10 +27,12 @@ per_env:
   pendulum: &pendulum
     pendulum.train: [D, R]
     steps: 800000
-    ppo: {epochs: 4, minibatches: 4, lr: 7e-3, gamma: 0.95, gae_lambda: 0.8, value_clip: null}
+    ppo: {envs: 64, rollout: 32, epochs: 4, minibatches: 4, lr: 5e-3, gamma: 0.95}
     a2c: {envs: 64, rollout: 5, lr: 1e-2, gamma: 0.9}
 arms:
-  ppo: {}
+  ppo:
+    per_env:
+      pendulum: {<<: *pendulum, steps: 300000}
   a2c: {learner: a2c}
   rl2-ppo: {method: rl2}
   rl2-a2c: {learner: a2c, method: rl2}

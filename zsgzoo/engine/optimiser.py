@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from zsgzoo.engine.rehearsal import is_rehearsal
-from zsgzoo.state import Stateful
+from zsgzoo.state import Stateful, is_rehearsal
 
 # Below this many weights, a step's time goes to calls rather than to passes over memory.
 FEWEST_FUSED = 2**18
