@@ -99,7 +99,7 @@ class _Hidden:
     def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnstackableError(f"{self.label} differs between seeds: keep it in a tensor attribute of a method")
 
-    __getattr__ = __bool__ = __eq__ = __hash__ = __format__ = __str__ = refuse  # type: ignore[assignment]
+    __getattr__ = __bool__ = __eq__ = __hash__ = __format__ = __str__ = refuse
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:

@@ -81,12 +81,13 @@ class Guards:
         finally:
             del nn.Module.__getattribute__
             plain = [entry for entry in self.seen.values() if not isinstance(entry[2], _MUTABLE)]
-            self._modules, self._names, self._values = ([entry[column] for entry in plain] for column in range(3))
+            self._plain: list[list[Any]] = [[entry[column] for entry in plain] for column in range(3)]
             self._mutable = [entry for entry in self.seen.values() if isinstance(entry[2], _MUTABLE)]
 
     def broken(self) -> str | None:
         """The first attribute that has changed since."""
-        are_untouched = all(map(is_, map(getattr, self._modules, self._names), self._values))
+        modules, names, values = self._plain
+        are_untouched = all(map(is_, map(getattr, modules, names), values))  # quick, as every call asks
         for module, name, _, fingerprint in self._mutable if are_untouched else self.seen.values():
             if _fingerprint(getattr(module, name)) != fingerprint:
                 return f"{type(module).__name__}.{name}"

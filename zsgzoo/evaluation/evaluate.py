@@ -77,7 +77,7 @@ class Evaluator:
 
     def __call__(self, learner: Learner, plan: Plan, names: Sequence[str], film: bool = False) -> Evaluation:
         actor = Actor(learner.agent, learner.methods, "evaluate")
-        evaluation, played = Evaluation({}, []), {}
+        evaluation, played = Evaluation({}, []), dict[str, tuple[TensorDict, list[bytes]]]()
         for group in self._groups(actor, names):
             filmed = self.options.videos if film and group[0] in (self.options.splits or FILMED_SPLITS) else 0
             with _own_randomness(learner, group[0]), Metrics().active():

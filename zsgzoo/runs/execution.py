@@ -96,7 +96,7 @@ class Execution:
         iterated, iteration = time.perf_counter(), runs.learner.iterations
         share = (iterated - started + self.logging_seconds) / len(active)
         logs = iteration % math.ceil(self.training.iterations / MOST_METRIC_ROWS) == 0
-        steps, going, done = runs.learner.steps_done, [], []
+        steps, going, done = runs.learner.steps_done, list[Journal](), list[Journal]()
         for journal in active:
             journal.record.training_seconds += share
             if isinstance(outcome := outcomes[journal.training], TrainingError):

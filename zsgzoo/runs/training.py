@@ -65,8 +65,9 @@ class Training:
             if resolve_device(general.device) == "cpu" != earlier["device"]:
                 kept["precision"] = "auto"
             wanted = {key: kept[key] if value == "auto" else value for key, value in wanted.items()}
-        is_stacked = isinstance(wanted["stack"], list) and general.seed in wanted["stack"]
-        plan = choose_plan(self.workload, **wanted | {"stack": wanted["stack"] if is_stacked else []})
+        if not (isinstance(wanted["stack"], list) and general.seed in wanted["stack"]):
+            wanted["stack"] = []
+        plan = choose_plan(self.workload, **wanted)
         if wanted["threads"] == "auto" and most_threads:
             plan.threads = min(plan.threads, most_threads)
         if earlier and earlier["device"] == plan.device and not plan.stack:
