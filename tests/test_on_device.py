@@ -10,10 +10,10 @@ import torch
 from helpers import BUILT_IN_METHODS, training
 from strays import OnDevice, strays
 
-from zsgzoo import Augmentation, Environment, Method, Rng, TensorEnvironment, UsageError
+from zsgzoo import Augmentation, Method, Rng, TensorEnvironment, UsageError
 
 HOT_STEPS = {"contexts", "act", "rollout", "advantages", "statistics"}
-ENVIRONMENTS = [name for name, cls in Environment.registered().items() if issubclass(cls, TensorEnvironment)]
+ENVIRONMENTS = [name for name, cls in TensorEnvironment.registered().items() if cls.__module__.startswith("zsgzoo.")]
 # One iteration, whose rollout is of a length that is not unrolled.
 SHORT = {"steps": 20, "ppo.envs": 4, "ppo.rollout": 5, "ppo.minibatches": 1}
 SMALL = {"maze": {"maze.train_levels": 4, "maze.size": 5}}

@@ -65,7 +65,7 @@ def test_a_run_that_died_before_its_first_checkpoint_or_in_its_last_evaluation(l
 
 def test_resuming_reuses_the_plan_and_leaves_a_finished_run_alone(monkeypatch):
     interrupted(threads="auto")
-    monkeypatch.setattr("zsgzoo.engine.plan.ACTIVATIONS_PER_THREAD", 1)
+    monkeypatch.setattr("zsgzoo.engine.choice.ACTIVATIONS_PER_THREAD", 1)
     Path("a/config.yaml").write_text(Path("a/config.yaml").read_text().replace("threads: 1", "threads: auto"))
     assert zsgzoo.resume("a", quiet=True).result["plan"]["threads"] == 1
     before = contents("a")

@@ -59,8 +59,9 @@ class MethodChecks:
 
     def changes_something(self) -> None:
         # A method that acts only on some turn of events may not meet it in one short run.
+        longer = 4 * self.config.general.steps
         seeds = (self.config.general.seed + more for more in range(1, SEEDS_TRIED))
-        others = (MethodChecks(self.config.changed(seed=seed), self.usual) for seed in seeds)
+        others = (MethodChecks(self.config.changed(seed=seed, steps=longer), self.usual) for seed in seeds)
         if self._equals_bare() and all(other._equals_bare() for other in others):
             raise Failed("Weights and scores equal the bare learner's. Is a hook misspelt, or a term detached?")
 

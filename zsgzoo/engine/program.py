@@ -53,10 +53,10 @@ class Program:
                 self.how.append("replayed as a CUDA graph")
         self.how += ["stacked"] * self.is_stacked
 
-    @torch.no_grad()
     def __call__(self, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
         """The flat results. Buffers are assigned and metrics logged, as the step itself would."""
-        *results, logged = self.run(*self._inputs(leaves))
+        with torch.set_grad_enabled(False):
+            *results, logged = self.run(*self._inputs(leaves))
         log_packed(self.graph.metric_names, logged)
         if self.is_stacked:
             results = [with_lanes(result) for result in results]

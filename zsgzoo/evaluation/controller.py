@@ -15,8 +15,7 @@ from zsgzoo.envs import Discrete, Environment, Field, GymEnvironment
 from zsgzoo.envs.gym.simulator import Part
 from zsgzoo.envs.tensor import where
 from zsgzoo.errors import UsageError
-from zsgzoo.evaluation.waves import POLICY
-from zsgzoo.learners.actor import Actor, Carry
+from zsgzoo.learners.actor import POLICY, Actor, Carry
 
 
 class Controller:

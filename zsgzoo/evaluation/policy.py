@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from zsgzoo.envs import Discrete, Environment, Field
 from zsgzoo.envs.tensor import where
 from zsgzoo.evaluation.controller import Controller
-from zsgzoo.evaluation.waves import POLICY
 from zsgzoo.learners import Learner
-from zsgzoo.learners.actor import Actor
+from zsgzoo.learners.actor import POLICY, Actor
 
 logger = logging.getLogger("zsgzoo")
 

@@ -9,10 +9,9 @@ from torch import Tensor
 
 from zsgzoo.envs.base import Batch
 from zsgzoo.evaluation.videos import Camera
-from zsgzoo.learners.actor import Actor
+from zsgzoo.learners.actor import POLICY, Actor
 from zsgzoo.rng import Rng, drawing_rows
 
-POLICY = frozenset({"policy"})
 STEPS_DRAWN_AT_ONCE = 32
 
 

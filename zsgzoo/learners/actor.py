@@ -14,6 +14,7 @@ from zsgzoo.envs.spaces import Observation
 from zsgzoo.envs.tensor import where
 
 Carry = dict[str, Tensor]
+POLICY = frozenset({"policy"})
 
 
 @dataclass(frozen=True)

@@ -111,18 +111,24 @@ class Collector(Stateful):
     def _play_on_host(self, noise: Tensor) -> dict[str, Any]:
         """Outside simulators are stepped from Python, and only the final frames that matter are kept."""
         records, frames = [], dict[str, Observation]()
+        no_value = noise.new_zeros(self.count)
         for time, row in enumerate(noise):
             record = self._play(row)
-            record["final_value"] = torch.zeros_like(record["reward"])
-            if self.setup.spec.final_observations and (record["trial_done"] & ~record["terminated"]).any():
+            record["final_value"] = no_value
+            # Only a time limit ends a trial without terminating it.
+            if self.setup.spec.final_observations and _is_any_beyond(record["trial_done"], record["terminated"]):
                 record["final_value"] = self._value(record["next_obs"], record.get("next_carry", {}))
             # Observations go straight to their place, as stacking would hold every frame twice.
             seen = {key: record.pop(key) for key in ("obs", "next_obs")}
             seen["next_obs"] = record.pop("viewed_next_obs", seen["next_obs"])
-            for key in seen if self.keeps_next_obs else ["obs"]:
+            if not self.keeps_next_obs:
+                del seen["next_obs"]
+            if self.plan.micro_batch:  # small tensors that outlive large activations would fragment the heap
+                seen |= {key: record.pop(key) for key in [*record] if isinstance(record[key], Tensor)}
+            for key, value in seen.items():
                 if key not in frames:
-                    frames[key] = seen[key].new_zeros(self.count, self.length, *seen[key].shape[1:])
-                frames[key][:, time] = seen[key]
+                    frames[key] = value.new_zeros(self.count, self.length, *value.shape[1:])
+                frames[key][:, time] = value
             records.append(record)
         # Stacking by environment makes the later change of axes free.
         by_env = TensorDict(stack_records(records, 1) | frames, [self.count, self.length])
@@ -183,6 +189,11 @@ class Collector(Stateful):
         log("episode/length", totals[1], where=done)
         if self.setup.spec.has_success:
             log("episode/success", rollout["success"], where=done)
+
+
+def _is_any_beyond(marked: Tensor, other: Tensor) -> bool:
+    """Nearly always the two are equal, which one call shows."""
+    return not marked.equal(other) and bool((marked & ~other).any())
 
 
 def _gather(table: TensorDict, columns: Tensor) -> TensorDict:

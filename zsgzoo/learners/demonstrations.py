@@ -13,11 +13,9 @@ from zsgzoo.contexts import ContextSet
 from zsgzoo.envs.base import Batch
 from zsgzoo.envs.spaces import Continuous, Discrete, Observation, Spec
 from zsgzoo.errors import UsageError
-from zsgzoo.learners.actor import Actor
+from zsgzoo.learners.actor import POLICY, Actor
 from zsgzoo.memory import refuse_unless_it_fits
 from zsgzoo.rng import Rng
-
-POLICY = frozenset({"policy"})
 
 
 def in_policy_units(action: Tensor, space: Discrete | Continuous) -> Tensor:

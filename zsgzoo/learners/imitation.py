@@ -17,9 +17,9 @@ from zsgzoo.engine import Adam, Plan, Step, Workload
 from zsgzoo.envs.base import Batch
 from zsgzoo.envs.spaces import Discrete, Spec
 from zsgzoo.errors import UsageError
-from zsgzoo.learners.actor import Actor
+from zsgzoo.learners.actor import POLICY, Actor
 from zsgzoo.learners.base import Learner, Update
-from zsgzoo.learners.demonstrations import POLICY, play, read_data_set, with_contexts
+from zsgzoo.learners.demonstrations import play, read_data_set, with_contexts
 from zsgzoo.learners.trainer import Trainer
 from zsgzoo.memory import BYTES_PER_WEIGHT
 from zsgzoo.method import Method, Setup, Terms

@@ -25,6 +25,7 @@ T = TypeVar("T", bound=Configurable)
 
 SECTIONS: dict[str, type[Configurable]] = {"net": Net, "eval": Eval, "wandb": Wandb}
 CHOICES = ("env", "learner", "method")
+DEFAULT_LEARNER = "ppo"
 # Keys that say how a run is carried out, and not what it is.
 PLAN_KEYS = ("device", "threads", "compile", "precision", "stack")
 EXECUTION_KEYS = (*PLAN_KEYS, "checkpoint_seconds", "plugins", "wandb", "eval.videos", "eval.embeddings")
@@ -146,7 +147,7 @@ def resolve(settings: Settings, unused: set[str] | None = None) -> RunConfig:
     _refuse_untrusted_imports(env, settings, plugins)
     options = _by_component(dict(dotted(env.make().defaults())) | settings.values)
     general = options.pop("", {})
-    learner = _recipe(Learner, settings.values.get("learner", "ppo"), options)
+    learner = _recipe(Learner, settings.values.get("learner", DEFAULT_LEARNER), options)
     methods = [_recipe(Method, item, options) for item in method_items(settings.values.get("method"))]
     config = RunConfig(
         env=env,
@@ -235,7 +236,7 @@ def _by_component(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def _unknown_key(key: str) -> UsageError:
     if key in STUDY_KEYS:
         return UsageError(f"{key} is a key of compare: use 'zsgzoo compare', or remove it.")
-    owners = {**SECTIONS, **Learner.registered()}
+    owners = {**SECTIONS, DEFAULT_LEARNER: Learner.named(DEFAULT_LEARNER), **Learner.registered()}
     if key in owners or key in Plugin.registered():
         return UsageError(f"{key} is not a value but holds options: write {key}.OPTION=VALUE.")
     if homes := [f"{name}.{key}" for name, owner in owners.items() if key in owner.declared_options()]:

@@ -51,7 +51,7 @@ class Pool:
     def read(self, column: str) -> np.ndarray:
         """A copy of one column of the table."""
         values = self.table[column].copy()
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+        if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
             index = int(np.argwhere(~np.isfinite(values))[0, 0])
             what = "reward" if column == "reward" else f"observation '{column.partition('/')[2]}'"
             self._fail(index, "during an episode", f"its {what} is not finite: {values[index]}")
