@@ -20,6 +20,11 @@ def written_by(node: Any) -> Iterator[fx.Node]:
             yield from (value for value in pytree.tree_leaves(given) if isinstance(value, fx.Node))
 
 
+def changed_in_place(graph: fx.Graph) -> set[Any]:
+    """The owners of all the memory that it writes."""
+    return {owner(value) for node in graph.nodes for value in written_by(node)}
+
+
 def owner(node: Any) -> Any:
     """What holds the memory that this value views."""
     returns = node.target._schema.returns if hasattr(node.target, "_schema") else ()

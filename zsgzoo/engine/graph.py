@@ -16,7 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from zsgzoo.engine.agreement import agree
-from zsgzoo.engine.aliasing import owner, written_by
+from zsgzoo.engine.aliasing import changed_in_place, owner
 from zsgzoo.engine.kernels import fuse
 from zsgzoo.engine.purity import Guards, RejectHostReads, UntraceableError
 from zsgzoo.engine.rehearsal import buffer_places, rehearsal
@@ -79,7 +79,7 @@ class Graph:
         self.reads = [places[index] for index in kept if index < len(places)]
         self.takes = [index - len(places) for index in kept if index >= len(places)]
         graph = self.module.graph
-        changed_memory = {owner(value) for node in graph.nodes for value in written_by(node)}
+        changed_memory = changed_in_place(graph)
         self.written = [i for i, node in enumerate(graph.find_nodes(op="placeholder")) if node in changed_memory]
         """The inputs that it changes in place."""
         self._shapes = [(holder, name, holder[name].shape) for holder, name in (*self.reads, *self.assigns)]
@@ -145,7 +145,7 @@ def move_constants(module: fx.GraphModule) -> None:
         return node.target(*fx.map_arg(node.args, value), **fx.map_arg(node.kwargs, value))
 
     graph = module.graph
-    changed = {owner(written) for node in graph.nodes for written in written_by(node)}
+    changed = changed_in_place(graph)
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten._to_copy.default):
         source = node.all_input_nodes[0]
         if source.meta["val"].is_cpu and not node.meta["val"].is_cpu and is_constant(source):

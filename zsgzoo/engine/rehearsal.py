@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from zsgzoo.metrics import Metrics
-from zsgzoo.state import is_rehearsal as is_rehearsal
 from zsgzoo.state import rehearsing
 
 MODULE_INTERNALS = frozenset(vars(nn.Module()))
