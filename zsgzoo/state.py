@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import torch
 from tensordict import TensorDict, is_tensor_collection
 from torch import Tensor, nn
 
@@ -27,6 +28,19 @@ class Stateful(nn.Module):
     def refer(self, name: str, value: Any) -> None:
         """Keep a reference to a module that someone else owns and saves."""
         vars(self)[name] = value
+
+
+class Dials(Stateful):
+    """Some options of `owner` as tensors, so that a compiled step serves every value of them, and a stack several."""
+
+    def __init__(self, owner: object, *names: str) -> None:
+        super().__init__()
+        for name in names:
+            setattr(self, name, torch.tensor(float(getattr(owner, name))))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Tensor: ...
 
 
 class Store(nn.Module):

@@ -25,6 +25,7 @@ from zsgzoo.memory import BYTES_PER_WEIGHT
 from zsgzoo.method import Method, Setup, Terms
 from zsgzoo.metrics import log
 from zsgzoo.options import option
+from zsgzoo.state import Dials
 
 
 class OnPolicy(Learner):
@@ -66,6 +67,7 @@ class OnPolicy(Learner):
 
     def build(self, spec: Spec, train: ContextSet, methods: Sequence[Method], net: Net, steps: int, seed: int) -> None:
         super().build(spec, train, methods, net, steps, seed)
+        self.dials = Dials(self, "lr", "gamma", "gae_lambda", "value", "entropy")
         self.scaler = RewardScaler(self.envs, self.gamma if self.scale_gamma is None else self.scale_gamma)
         self.budget = EpisodeBudget()
         self.updates = [self.own_update()]
@@ -122,7 +124,7 @@ class OnPolicy(Learner):
             rollout["unscaled_reward"] = reward
             reward, scale = self.scaler(reward, ended) if self.scale_rewards else (reward, reward.new_ones(()))
             rollout["reward"], rollout["reward_scale"] = reward, scale.expand_as(reward).contiguous()
-            advantage = advantages(reward, value, rollout["next_value"], ended, self.gamma, self.gae_lambda)
+            advantage = advantages(reward, value, rollout["next_value"], ended, self.dials.gamma, self.dials.gae_lambda)
             rollout["advantage"], rollout["return"] = advantage, advantage + value
             for method in self.methods:
                 rollout.update(method.rollout(self.agent, rollout) or {})
@@ -143,14 +145,14 @@ class OnPolicy(Learner):
             log_prob = policy.log_prob(batch["action"])
             entropy = out["entropy"] if "entropy" in out else policy.entropy()
             terms["policy"] = self.policy_loss(log_prob, batch)
-            terms["entropy"] = -self.entropy * entropy
+            terms["entropy"] = -self.dials.entropy * entropy
             log("policy/entropy", entropy)
         if "value" in agent.call.parts:
-            terms["value"] = self.value * self.value_loss(out["value"], batch)
+            terms["value"] = self.dials.value * self.value_loss(out["value"], batch)
         return {name: batch["weight"] * term for name, term in terms.items()} if "weight" in batch else terms
 
     def learning_rate(self, update: Update) -> float | Tensor:
-        lr = self.lr if update.lr is None else update.lr
+        lr = self.dials.lr if update.lr is None else update.lr
         return lr * (1 - self.methods.progress.fraction) if self.anneal else lr
 
     def _conclude(self, obs: Tensor) -> tuple[()]:

@@ -10,7 +10,7 @@ from zsgzoo.state import Stateful
 
 
 def advantages(
-    reward: Tensor, value: Tensor, next_value: Tensor, ended: Tensor, gamma: float, gae_lambda: float
+    reward: Tensor, value: Tensor, next_value: Tensor, ended: Tensor, gamma: float | Tensor, gae_lambda: float | Tensor
 ) -> Tensor:
     """Generalised advantage estimates. `next_value` is already 0 where nothing is to be bootstrapped."""
     error = reward + gamma * next_value - value
@@ -32,7 +32,7 @@ class RewardScaler(Stateful):
 
     def __init__(self, envs: int, gamma: float) -> None:
         super().__init__()
-        self.gamma = gamma
+        self.gamma = torch.tensor(gamma, dtype=torch.float64)
         self.moments = RunningMoments()
         self.carried = torch.zeros(envs, dtype=torch.float64)
 
