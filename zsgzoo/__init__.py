@@ -10,6 +10,10 @@ from zsgzoo.startup import uncollected
 # Names load on first use, so that `zsgzoo --help` and simulator workers do not wait for torch.
 _PUBLIC = {
     "agent": [
+        "ENCODER",
+        "POLICY",
+        "VALUE",
+        "ActionValues",
         "Agent",
         "Call",
         "Categorical",
@@ -20,6 +24,7 @@ _PUBLIC = {
         "Role",
         "Slot",
         "Target",
+        "Weights",
         "dense",
         "is_noisy",
     ],
@@ -40,8 +45,8 @@ _PUBLIC = {
         "TensorEnvironment",
     ],
     "errors": ["TrainingError", "UsageError"],
-    "learners": ["Learner", "Update"],
-    "method": ["Method", "Network", "Terms"],
+    "learners": ["Learner", "RewardScaler", "Update", "advantages"],
+    "method": ["Estimate", "Method", "Network", "Terms"],
     "options": ["option"],
     "rng": ["Rng", "pick"],
     "state": ["Store"],
@@ -77,5 +82,5 @@ def __dir__() -> list[str]:
     return __all__
 
 
-for _task in ("Acrobot", "CartPole", "Jumping", "Maze", "MountainCar", "Pendulum"):
+for _task in ("Acrobot", "CartPole", "Distracting", "Jumping", "Maze", "MountainCar", "Pendulum"):
     gymnasium.register(f"zsgzoo/{_task}-v0", "zsgzoo.envs.as_gymnasium:AsGymnasium", kwargs={"name": _task.lower()})

@@ -84,7 +84,7 @@ def load(path: str | Path, plugins: Any = None) -> Run:
 
 
 def export(path: str | Path, /, *, plugins: Any = None, **keys: Any) -> Path:
-    """Write a run's policy with `torch.export`, to run without zsgzoo. The keys are `out` and `eval.actions`."""
+    """Write a run's policy with `torch.export`, to run without zsgzoo. Keys: `out`, `eval.actions`, `eval.adapt`."""
     return Run(path, plugins).export(**keys)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from itertools import groupby
 from typing import Any
 
 from zsgzoo.agent import Encoder
@@ -44,10 +45,11 @@ def card(cls: type[Configurable]) -> dict[str, Any]:
     if issubclass(cls, Method):
         rivals = [name for name, m in Method.registered().items() if m is not cls and claims_of(m) & claims_of(cls)]
         found |= {"needs": sorted(cls.needs), "claims": sorted(claims_of(cls)), "conflicts": rivals}
-        for learner, values in cls.defaults_under.items():
-            sections[f"Defaults under {learner}"] = ", ".join(f"{k}={str(v).lower()}" for k, v in values.items()) + "."
-        hosts = [name for name, learner in Learner.registered().items() if not learner.lacks(cls)]
-        found |= {"learners": sorted(cls.learners or hosts)}
+        for values, alike in groupby(cls.defaults_under, cls.defaults_under.__getitem__):
+            sections[f"Defaults under {' and '.join(alike)}"] = (
+                ", ".join(f"{k}={str(v).lower()}" for k, v in values.items()) + "."
+            )
+        found |= {"learners": Learner.hosts_of(cls)}
     return found | {"sections": sections, "options": options}
 
 

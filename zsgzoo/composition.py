@@ -1,9 +1,10 @@
 """Several methods acting as one. What may be combined follows from declarations, never from names."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from tensordict import TensorDict
@@ -12,10 +13,24 @@ from torch import Tensor, nn
 from zsgzoo.agent import Agent, Role, Slot
 from zsgzoo.envs.spaces import Continuous, Discrete, Observation
 from zsgzoo.errors import UsageError, unknown
-from zsgzoo.method import Method, Network, Progress, Setup, Terms
+from zsgzoo.method import Estimate, Method, Network, Progress, Setup, Terms
 from zsgzoo.rng import Rng, seeded
 
-# For each need: whether a run meets it, and otherwise what is missing. The learner arranges the last four.
+if TYPE_CHECKING:
+    from zsgzoo.learners import Update
+
+# What a learner may offer, and how a message calls it.
+OFFERS = {
+    "play": "fresh play",
+    "sequences": "sequences",
+    "trials": "trials of several episodes",
+    "next_observations": "next observations",
+    "separate_critic": "a separate critic",
+    "returns": "value targets",
+    "advantages": "advantages",  # with the old probabilities that they go with
+    "action_values": "action values",
+}
+# For each need: whether a run meets it, and otherwise what is missing.
 NEEDS: dict[str, tuple[Callable[[Setup], bool], str]] = {
     "pixels": (
         lambda run: any(field.kind == "image" for field in run.spec.fields.values()),
@@ -42,10 +57,7 @@ NEEDS: dict[str, tuple[Callable[[Setup], bool], str]] = {
         "a choice of training contexts, but this training set has only one",
     ),
     "slot": (lambda run: True, ""),  # its `layer` hook must find one, which shows once the agent is built
-    "sequences": (lambda run: True, ""),
-    "next_observations": (lambda run: True, ""),
-    "separate_critic": (lambda run: True, ""),
-    "advantages": (lambda run: True, ""),  # with the returns and old probabilities that they go with
+    **dict.fromkeys(("one_tower", *OFFERS), (lambda run: True, "")),  # the learner and the agent see to these
 }
 
 _STAGES = ("early", "normal", "late")
@@ -63,7 +75,11 @@ class Composition(nn.Module):
         methods = list(methods)
         _refuse_unless_compatible(methods, learner, setup)
         self.ordered = tuple(sorted(methods, key=lambda method: (_STAGES.index(method.stage), method.name)))
+        gamma = reduce(lambda gamma, method: method.training_discount(gamma), self.ordered, setup.gamma)
+        setup = replace(setup, gamma=gamma, methods=tuple(map(type, self.ordered)))
         self.seed, self.setup = seed, setup
+        self.claims = frozenset(claim for method in methods for claim in claims_of(method))
+        self.members = max((method.ensemble_size() for method in methods), default=1)
         self.needs = frozenset(need for method in methods for need in method.requirements())
         self.episodes_per_trial = max((method.episodes_per_trial() for method in methods), default=1)
         self.progress = Progress()
@@ -114,23 +130,23 @@ class Composition(nn.Module):
             network = partial(_wrapped, method, network, agent)
         return network(obs)
 
-    def loss(self, agent: Agent, batch: TensorDict, out: TensorDict, terms: Terms) -> Terms:
-        """The learner's `terms` with the methods' added or put in their place."""
-        return terms | self._gather("loss", agent, batch, out)
+    def td_target(self, agent: Agent, estimate: Estimate, batch: TensorDict) -> TensorDict:
+        """The learner's `estimate` for a batch, as the methods wrap it."""
+        for method in self.using("td_target"):
+            estimate = partial(method.td_target, agent, estimate)
+        return estimate(batch)
 
-    def auxiliary_loss(self, agent: Agent, batch: TensorDict) -> Terms:
-        return self._gather("auxiliary_loss", agent, batch)
-
-    def _gather(self, hook: str, agent: Agent, batch: TensorDict, *more: TensorDict) -> Terms:
+    def terms(self, hook: str, update: "Update", agent: Agent, batch: TensorDict, *more: TensorDict) -> Terms:
+        """What `loss` or `auxiliary_loss` gives in an update. A term that a method replaces keeps its plain name."""
         terms = {}
-        for method in self.trained_with(agent.call.parts):
+        for method in self.learning_in(update):
             for name, term in _checked_terms(method, hook, agent, batch, *more).items():
                 is_plain = name in method.replaces or name == method.name
                 terms[name if is_plain else f"{method.name}/{name}"] = term
         return terms
 
-    def trained_with(self, parts: frozenset[str]) -> Sequence[Method]:
-        return [method for method in self if method.parts & parts]
+    def learning_in(self, update: "Update") -> Sequence[Method]:
+        return [method for method in self if method.learns_in(update)]
 
 
 def _wrapped(method: Method, network: Network, agent: Agent, obs: Observation, **circumstances: Any) -> TensorDict:

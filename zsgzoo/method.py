@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 Terms = dict[str, Tensor]
 Network = Callable[..., TensorDict]
+Estimate = Callable[[TensorDict], TensorDict]
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,17 @@ class Setup:
     """The learner's own loss terms for `(agent, batch, out)`."""
     drawn: int | None = None
     """Steps that an iteration draws from recorded experience, if it plays none."""
+    replays: bool = False
+    """Whether updates draw from a replay buffer, which keeps observations as the environment gave them."""
+    target_every: int = 1
+    """Gradient steps between the moves of the learner's target network, if it has one."""
+    methods: tuple[type["Method"], ...] = ()
+    """All of the run's, in the order of their hooks."""
 
     @property
     def iterations(self) -> int:
         """How many rollouts the budget pays for."""
-        return math.ceil(self.steps / (self.drawn or self.envs * self.rollout))
+        return math.ceil(self.steps / (self.drawn or self.envs * self.rollout * self.spec.repeat))
 
 
 class Progress(Stateful):
@@ -80,6 +87,8 @@ class Method(Plugin, Stateful):
     """Hooks run by stage and then by name, never in the order that the user wrote."""
     couples_samples: ClassVar[bool] = False
     """Whether its layers make one sample's output depend on the others in the batch."""
+    reads_rewards: ClassVar[bool] = False
+    """Whether its `remember` does, so that a deployed policy must be given them."""
 
     setup: ClassVar[Setup]
     rng: ClassVar[Rng]
@@ -113,7 +122,7 @@ class Method(Plugin, Stateful):
 
     def learns_in(self, update: "Update") -> bool:
         """Whether this method's losses are part of that update."""
-        return not update.objective and bool(self.parts & update.parts)
+        return bool(self.parts & update.parts) if update.is_the_learners else update.owner == self.name
 
     def requirements(self) -> set[str]:
         """`needs`, for a method whose needs depend on its options."""
@@ -122,6 +131,14 @@ class Method(Plugin, Stateful):
     def episodes_per_trial(self) -> int:
         """How many episodes in a row share one context and one memory."""
         return 1
+
+    def ensemble_size(self) -> int:
+        """How many copies of the heads a learner with action values keeps, each with its own target."""
+        return 1
+
+    def training_discount(self, gamma: float) -> float:
+        """The discount to train with, given the learner's."""
+        return gamma
 
     def episodes_played_per_kept(self) -> float:
         """At most, if it drops episodes by their `weight`. A budget in episodes counts the kept ones."""
@@ -159,12 +176,16 @@ class Method(Plugin, Stateful):
         return None
 
     def view(self, obs: Observation, role: Role) -> Observation:
-        """Transform observations. What the agent acts on is also what is stored."""
+        """Transform observations. Without replay, what the agent acts on is also what is stored."""
         return obs
 
     def policy(self, agent: Agent, network: Network, obs: Observation) -> TensorDict:
         """Wrap the forward pass that acts, is evaluated, or gives an update's `out`."""
         return network(obs)
+
+    def adaptation(self) -> dict[str, int]:
+        """The sizes of state that each evaluated episode has in `call.carry`, unless `eval.adapt` is off."""
+        return {}
 
     def remember(self, step: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """New values for the carry of this method's layers, from a step's `action`, `reward` and `done`."""
@@ -177,11 +198,16 @@ class Method(Plugin, Stateful):
         return rollout["reward"]
 
     def rollout(self, agent: Agent, rollout: TensorDict) -> Mapping[str, Any] | None:
-        """See a rollout [envs, time] with its advantages. Returned fields are added to it or replace its own.
+        """See a fresh rollout [envs, time], with any advantages. Returned fields are added to it or replace its own.
 
-        A field `weight` says how much each step counts in the learner's loss. Multiply any that is there already.
+        A field `weight` says how much each step counts in the learner's loss, for each member if there are action
+        values. Multiply any that is there already.
         """
         return None
+
+    def td_target(self, agent: Agent, estimate: Estimate, batch: TensorDict) -> TensorDict:
+        """Wrap `estimate`, which gives the parts of the temporal-difference target: see docs/off_policy.md."""
+        return estimate(batch)
 
     def minibatch(self, batch: TensorDict, update: "Update") -> TensorDict:
         """Rewrite a whole minibatch, before its advantages are standardised."""

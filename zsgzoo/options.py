@@ -38,7 +38,7 @@ class Option:
 
 
 def option(default: Any, help: str, **bounds: float) -> Any:
-    """An option with help text and, optionally, the bounds `ge`, `gt`, `le` and `lt`."""
+    """An option with help text and, optionally, the bounds `ge`, `gt`, `le`, `lt` and `min_length`."""
     return Option(default, help, bounds)
 
 

@@ -31,12 +31,12 @@ class Stateful(nn.Module):
 
 
 class Dials(Stateful):
-    """Some options of `owner` as tensors, so that a compiled step serves every value of them, and a stack several."""
+    """Some options as tensors, so that a compiled step serves every value of them, and a stack several."""
 
-    def __init__(self, owner: object, *names: str) -> None:
+    def __init__(self, **values: float) -> None:
         super().__init__()
-        for name in names:
-            setattr(self, name, torch.tensor(float(getattr(owner, name))))
+        for name, value in values.items():
+            setattr(self, name, torch.tensor(float(value)))
 
     if TYPE_CHECKING:
 

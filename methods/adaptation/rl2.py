@@ -43,6 +43,8 @@ class RL2(Recurrent):
     """
 
     name = "rl2"
+    needs = {"sequences", "trials"}
+    reads_rewards = True
     episodes: int = option(2, "Episodes in a trial", ge=1, le=1000)
 
     def episodes_per_trial(self) -> int:

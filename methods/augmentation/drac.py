@@ -18,6 +18,7 @@ class Consistency(Method):
     """DrAC's loss, for subclasses that say how observations are augmented."""
 
     parts = {"policy", "value"}
+    defaults_under = {"dqn": {"policy_term": "kl"}}
     weight: float = option(0.1, "Weight of both terms", ge=0)
     policy_term: Literal["sample", "kl"] = option("sample", "One sampled action, as published, or the exact KL")
 
@@ -36,7 +37,7 @@ class Consistency(Method):
             else:
                 terms["policy"] = -policy.log_prob(target.sample(self.rng.uniform(len(batch), agent.noise_size)))
         if "value" in agent.call.parts:
-            terms["value"] = value_consistency(clean["value"], changed["value"])
+            terms["value"] = value_consistency(agent.value(clean), agent.value(changed))
         return {name: self.weight * term for name, term in terms.items()}
 
 
@@ -51,6 +52,7 @@ class DrAC(Consistency):
 
     Departures: the crop's padding scales with the image, and is the paper's 12 pixels at 64x64. Vector
     observations get amplitude scaling, which is ours. Both views pass without the noise of other methods.
+    The ports to SAC and DQN are ours: V is the value of the policy's likeliest action.
 
     Metrics: loss/drac/policy, loss/drac/value.
     """

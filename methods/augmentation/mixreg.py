@@ -20,18 +20,19 @@ class MixReg(Method):
     are clean, and losses that need real transitions get the unmixed observations.
 
     Equation: x̃ = λx + (1 - λ)x′ for the observation, old log-probability, old value, return and advantage,
-    with λ = max(b, 1 - b), b ~ Beta(alpha, alpha), and x′ from a permutation of the minibatch.
+    with λ = max(b, 1 - b), b ~ Beta(alpha, alpha), and x′ from a permutation of the minibatch. Under
+    DQN the return is the TD target, as in the paper's Rainbow.
 
     Source: Wang et al. 2020, arXiv:2010.10814, and its code.
 
     Departures: each sample is dominant exactly once in a minibatch, where the code swaps pairs. Whole
-    sequences are blended, from the dominant one's memory. Symbols are not blended.
+    sequences are blended, from the dominant one's memory. Symbols are not blended. The port to SAC is ours.
 
     Metrics: mixreg/weight, the mean of λ.
     """
 
     name = "mixreg"
-    needs = {"advantages"}
+    needs = {"returns"}
     alpha: float = option(0.2, "Larger makes blends more even; 0 turns them off", ge=0, le=100)
 
     def keeps_ratio(self) -> bool:
@@ -46,7 +47,7 @@ class MixReg(Method):
         self.mixer = Mixer(self.alpha)
 
     def minibatch(self, batch: TensorDict, update: Update) -> TensorDict:
-        if update.objective:  # its targets are not the ones blended here
+        if not update.is_the_learners:  # its targets are not the ones blended here
             return batch
         partners, weights = self.mixer(self.rng, len(batch), self.call.sequence)
         weights = weights.maximum(1 - weights)
@@ -58,4 +59,4 @@ class MixReg(Method):
             return blend(x.to(torch.float32), partners, weights).to(x.dtype)
 
         obs = self.setup.spec.map(self.setup.spec.map(batch["obs"], mixed, "image"), mixed, "vector")
-        return batch.update({key: mixed(batch[key]) for key in MIXED_TARGETS}).set("obs", obs)
+        return batch.update({key: mixed(batch[key]) for key in MIXED_TARGETS if key in batch}).set("obs", obs)

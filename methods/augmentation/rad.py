@@ -6,18 +6,19 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from zsgzoo import Agent, Augment, AugmentationChoice, Method, Observation, Role, as_bytes, option
+from zsgzoo import Agent, Augment, AugmentationChoice, Method, Observation, Role, UsageError, as_bytes, option
 
 
 class RAD(Method):
     """Act and learn on augmented observations, with the learner's loss unchanged.
 
     Each environment keeps one draw for a whole rollout, and the augmented frame is the one that is stored,
-    so the probability ratio stays right. Evaluation is on clean observations.
+    so the probability ratio stays right. Under SAC and DQN acting is clean, and each replayed observation and each
+    next one gets a draw of its own. Evaluation is on clean observations.
 
     Equation: the learner's, with f(s) in place of s.
 
-    Source: Laskin et al. 2020, arXiv:2004.14990, and its Procgen code. `when=update` is the naive baseline
+    Source: Laskin et al. 2020, arXiv:2004.14990, and its code. Under PPO, `when=update` is the naive baseline
     of Raileanu et al. 2021, from memory and unverified.
 
     Departures: the paper crops a frame that was rendered larger; ours shifts one of the usual size. Pixels
@@ -27,6 +28,8 @@ class RAD(Method):
     """
 
     name = "rad"
+    claims = {"augmented view"}
+    defaults_under = {learner: {"when": "update"} for learner in ("sac", "dqn")}
     augmentation: AugmentationChoice = option("auto", "Names joined by +; auto is shift, or amplitude for vectors")
     when: Literal["act", "update"] = option("act", "With update, acting is clean, and the ratio starts away from 1")
     probability: float = option(1.0, "The chance that a draw is applied", ge=0, le=1)
@@ -38,10 +41,12 @@ class RAD(Method):
         return {"probability": 0}
 
     def build(self, agent: Agent) -> None:
+        if self.when == "act" and self.setup.replays:
+            raise UsageError(f"A replay buffer keeps clean observations: use {self.name}.when=update.")
         self.augment = Augment(self.augmentation, agent.spec, auto=("shift", "amplitude"))
 
     def view(self, obs: Observation, role: Role) -> Observation:
-        if role != self.when:
+        if role not in {"act": ("act",), "update": ("update", "target")}[self.when]:
             return obs
         sequence, spec = self.call.sequence, self.setup.spec
         with self.rng.held() if role == "act" else nullcontext():

@@ -65,7 +65,14 @@ class PPG(Method):
     def updates(self, updates: list[Update]) -> list[Update]:
         minibatches = self.minibatches * len(self._kept)
         self._phase = Update(
-            "auxiliary", self.epochs, minibatches, every=0, objective=self.distil, lr=self.lr, noise=False
+            "auxiliary",
+            self.epochs,
+            minibatches,
+            every=0,
+            owner=self.name,
+            objective=self.distil,
+            lr=self.lr,
+            noise=False,
         )
         if self.detach:
             return [replace(updates[0], epochs=self.policy_epochs), *updates[1:], self._phase]

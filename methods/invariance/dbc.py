@@ -5,12 +5,13 @@ from pydantic import PositiveFloat
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from zsgzoo import Agent, Chain, Method, Slot, Terms, UsageError, dense, option
+from zsgzoo import Agent, Chain, Slot, Terms, UsageError, dense, option
 
+from ..own_step import OwnStep
 from .bisimulation import Ball, Dynamics, Form, Prediction, bisimulation_error, normed_mlp, prediction_error
 
 
-class DBC(Method):
+class DBC(OwnStep):
     """Make the distance between two latents that between their rewards and their predicted futures.
 
     A model learns the next latent, and the reward from that. With constant or very sparse rewards the best
@@ -24,8 +25,9 @@ class DBC(Method):
     Source: Zhang et al. 2021, arXiv:2006.10742, and its code; Kemertas and Aumentado-Armstrong 2021,
     arXiv:2110.14096, and its code, for the three guards.
 
-    Departures: the port to PPO is ours. z is the policy's latent, the terms join the learner's in one step,
-    the models are narrower and have no weight decay, and rewards are unscaled. A termination leads to one
+    Departures: the paper's learner is SAC, and the other ports are ours. z is the policy's latent, which is the
+    critic's too only with net.shared=true. The models are narrower and have no weight decay, and rewards are
+    unscaled. A termination leads to one
     absorbing state, and a missing final observation is masked. A probabilistic model's distance is always
     the original code's.
 
@@ -34,6 +36,7 @@ class DBC(Method):
 
     name = "dbc"
     needs = {"next_observations"}
+    defaults_under = {learner: {"lr": 1e-3} for learner in ("sac", "dqn")}
     weight: float = option(1.0, "Weight of all its terms", ge=0)
     bisimulation: float = option(0.5, "Weight of the distance term among them", ge=0)
     form: Form = option("code", "Distances: the code's, the paper's, or one norm throughout")

@@ -30,11 +30,13 @@ class MICo(Method):
     """Learn a distance between features by temporal differences, with no model of the dynamics.
 
     Equation: weight·Huber(U(f(oᵢ), f⁻(oⱼ)) - sg[|rᵢ - rⱼ| + γ·U(f⁻(o′ᵢ), f⁻(o′ⱼ))]) over all pairs, with
-    U(x, y) = ½(‖x‖² + ‖y‖²) + beta·angle(x, y), f the encoder and f⁻ its moving average.
+    U(x, y) = ½(‖x‖² + ‖y‖²) + beta·angle(x, y), f the encoder, or the latent if that has no layer, and f⁻ its
+    moving average.
 
     Source: Castro et al. 2021, arXiv:2106.08229, and its DQN code.
 
-    Departures: the port to PPO is ours. Pairs come from a random part of the minibatch, rewards are unscaled,
+    Departures: the paper has DQN and SAC, and the on-policy ports are ours. f⁻ is a moving average of its own.
+    Pairs come from a random part of the minibatch, rewards are unscaled,
     and the learner's own loss is not scaled down. A termination leads to one absorbing state, and a missing
     final observation is masked.
 
@@ -50,7 +52,8 @@ class MICo(Method):
     samples: int = option(128, "The most samples of a minibatch that are paired", ge=2)
 
     def build(self, agent: Agent) -> None:
-        self.target = Target(agent.policy.encoders)
+        self._level, _, layers = agent.policy.encoded
+        self.target = Target(layers)
 
     def minibatch(self, batch: TensorDict, update: Update) -> TensorDict:
         if self.learns_in(update):
@@ -59,10 +62,10 @@ class MICo(Method):
 
     def loss(self, agent: Agent, batch: TensorDict, out: TensorDict) -> Terms:
         chosen = self.rng.permutation(1, len(batch))[0, : self.samples]
-        online, steps = agent.embed_played(batch, out)["features"][chosen], batch[chosen]
+        online, steps = agent.embed_played(batch, out)[self._level][chosen], batch[chosen]
         with self.target.in_use():
-            target = agent.embed(steps.get("played_obs", steps["obs"]))["features"]
-            following = agent.embed(steps["next_obs"])["features"]
+            target = agent.embed(steps.get("played_obs", steps["obs"]))[self._level]
+            following = agent.embed(steps["next_obs"])[self._level]
         gamma, ended = self.setup.gamma if self.discount is None else self.discount, steps["terminated"]
         error = mico_error(online, target, following, steps["raw_reward"], ended, gamma, self.beta)
         known = steps["has_next"] | ended

@@ -1,5 +1,6 @@
 """Policy similarity embeddings."""
 
+import math
 from typing import Literal
 
 import torch
@@ -33,6 +34,18 @@ def draw_trajectories(rollout: TensorDict, count: int, length: int, rng: Rng) ->
     return take(rollout.reshape(-1), places).set("valid", first + steps[:length] <= last)
 
 
+def _unplayed(agent: Agent, *shape: int) -> TensorDict:
+    """Steps on no context, which are never paired."""
+    steps = {key: torch.ones(*shape, agent.spec.action.width) for key in agent.policy_keys}
+    steps |= {"done": torch.zeros(shape).bool(), "episode_step": torch.ones(shape).long()}
+    others = {
+        "obs": agent.spec.zeros(*shape),
+        "raw_reward": torch.zeros(shape),
+        "context": {"id": torch.full(shape, -1)},
+    }
+    return TensorDict(steps | others, shape)
+
+
 class PSE(Method):
     """Give similar embeddings to states of different contexts from which the policy goes on to act alike.
 
@@ -46,7 +59,8 @@ class PSE(Method):
     Source: Agarwal et al. 2021, arXiv:2101.05265, and its jumping-task code, whose default is the unweighted
     loss although the paper's equation is the weighted one.
 
-    Departures: the port to PPO and its defaults are ours; the paper uses optimal policies. Under imitation
+    Departures: the paper uses optimal policies, under imitation and SAC. Ours under reinforcement learning, and the
+    defaults there, are our own; with replay the trajectories come from the latest steps played. Under imitation
     the defaults are the paper's for its jumping task, with the loss chosen on validation tasks. A trajectory
     that `length` or the rollout cuts short is treated as ending there.
 
@@ -65,7 +79,8 @@ class PSE(Method):
             "pairs": 1,
             "trajectories": 18,
             "noise": True,
-        }
+        },
+        **{learner: {"weight": 1, "trajectories": 16, "length": 16} for learner in ("sac", "dqn")},
     }
     weight: float = option(0.1, "Weight of the term", ge=0)
     objective: Literal["weighted", "unweighted", "l2"] = option(
@@ -83,18 +98,24 @@ class PSE(Method):
 
     def build(self, agent: Agent) -> None:
         self.projector = nn.Sequential(dense(agent.policy.latent_size, self.size), nn.ReLU())
-        count = min(self.trajectories, self.setup.envs * self.setup.rollout)
-        shape = count, min(self.length, self.setup.rollout)
+        self._time, envs = self.setup.rollout, self.setup.envs
+        if self.setup.replays:  # whose rollouts are too short to hold a trajectory
+            self._time = max(self._time, self.length * math.ceil(self.trajectories / envs))
+            self.latest = Store(_unplayed(agent, envs, self._time))
+        count = min(self.trajectories, envs * self._time)
+        shape = count, min(self.length, self._time)
         self.drawn = Store(TensorDict(obs=agent.spec.zeros(*shape), valid=torch.ones(shape).bool(), batch_size=shape))
         self.partners, self.distances = torch.arange(count), torch.zeros(*shape, shape[1])
         self.is_paired = torch.zeros(count, dtype=torch.bool)
 
     def rollout(self, agent: Agent, rollout: TensorDict) -> None:
         wanted = rollout.select("obs", "done", "episode_step", "raw_reward", ("context", "id"), *agent.policy_keys)
-        count, length = min(self.trajectories, rollout.numel()), min(self.length, rollout.shape[1])
+        if self.setup.replays:
+            self.latest.set(wanted := torch.cat([self.latest.get()[:, rollout.shape[1] :], wanted], 1))
+        count, length = min(self.trajectories, wanted.numel()), min(self.length, wanted.shape[1])
         drawn = draw_trajectories(wanted, count, length, self.rng)
         contexts = drawn["context", "id"][:, 0]
-        differs = contexts[:, None] != contexts
+        differs = (contexts[:, None] != contexts) & (contexts[:, None] >= 0) & (contexts >= 0)
         self.partners, self.is_paired = (self.rng.uniform(*differs.shape) * differs).argmax(1), differs.any(1)
         acts = drawn.exclude("obs")
         costs = self.costs(agent, acts[:, :, None], acts[self.partners][:, None])

@@ -30,21 +30,22 @@ class Dropout(Method):
     """Zero random activations in training.
 
     By default one mask serves the whole batch, for a rollout and its updates, so the policy that learns is
-    the one that acted. Evaluation uses no mask. Imitation has no ratio to keep, so there the default is a mask for
-    each sample, on the latent.
+    the one that acted. Evaluation uses no mask. Imitation, SAC and DQN have no ratio to keep, so there the default is
+    a mask for each sample, on the latent.
 
     Equation: x·m / (1 - rate), with each entry of m being 0 with probability rate.
 
     Source: Cobbe et al. 2019, arXiv:1812.02341, and its code.
 
-    Departures: the mlp encoder, which the paper does not have, gets a mask after each of its layers.
+    Departures: the mlp encoder, which the paper does not have, gets a mask after each of its layers. The
+    ports to SAC and DQN are ours, and their targets are masked too.
 
     Metrics: none of its own.
     """
 
     name = "dropout"
     needs = {"slot"}
-    defaults_under = {"imitation": {"where": "latent", "redraw": "sample"}}
+    defaults_under = {learner: {"where": "latent", "redraw": "sample"} for learner in ("imitation", "sac", "dqn")}
     rate: float = option(0.1, "The share of activations that are zeroed", ge=0, lt=1)
     where: Literal["encoder", "latent", "both"] = option("encoder", "After each layer of the encoder, or the latent")
     redraw: Literal["iteration", "sample"] = option("iteration", "With sample, the ratio starts away from 1")

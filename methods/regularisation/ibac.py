@@ -63,7 +63,7 @@ class IBAC(Method):
     of its MiniGrid code.
 
     Departures: evaluation uses z = μ. A separate critic gets no bottleneck. Gaussian policies use one sample,
-    as their mixture has no closed form.
+    as their mixture has no closed form. So do SAC and DQN, to which the port is ours.
 
     Metrics: ibac/bits, loss/ibac.
     """
@@ -72,7 +72,7 @@ class IBAC(Method):
     claims = {"bottleneck"}
     weight: float = option(1e-4, "The price of one bit, β", ge=0)
     samples: int | None = option(
-        None, "Latents sampled for each observation; by default 12, or 1 if Gaussian", ge=1, le=256
+        None, "Latents sampled for each observation; by default 12, or 1 if Gaussian or off-policy", ge=1, le=256
     )
 
     def keeps_ratio(self) -> bool:
@@ -93,10 +93,13 @@ class IBAC(Method):
 
     def build(self, agent: Agent) -> None:
         is_discrete = isinstance(agent.spec.action, Discrete)
-        self._count = self.samples or (12 if is_discrete else 1)
+        self._count = self.samples or (12 if is_discrete and not self.setup.replays else 1)
+        if self._count > 1 and self.setup.replays:
+            raise UsageError(f"Action values are no probabilities to average: use {self.name}.samples=1.")
         if self._count > 1 and not is_discrete:
             raise UsageError(f"A mixture of Gaussian policies has no closed form: use {self.name}.samples=1.")
-        nn.init.orthogonal_(agent.policy_head.weight)
+        if isinstance(agent.policy_head, nn.Linear):
+            nn.init.orthogonal_(agent.policy_head.weight)
 
     def policy(self, agent: Agent, network: Network, obs: Observation) -> TensorDict:
         out = network(obs)

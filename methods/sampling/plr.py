@@ -36,7 +36,7 @@ class PLR(Method):
     """
 
     name = "plr"
-    needs = {"context_choice"}
+    needs = {"context_choice", "advantages"}
     claims = {"sampler"}
     stage = "early"  # scores come from the rollout as it was played
     score: Score = option("value_l1", "What a step contributes to its level's score")

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, pad
 
 from zsgzoo import Augmentation, Rng, UsageError, as_float, colour_planes, option
 
@@ -20,10 +20,13 @@ def as_sequences(frames: Tensor, like: Tensor) -> Tensor:
     return frames.reshape(*like.shape[:2], -1, *like.shape[2:4]).movedim(2, -1).contiguous()
 
 
-def convolve_each(frames: Tensor, kernels: Tensor) -> Tensor:
+def convolve_each(frames: Tensor, kernels: Tensor, edges: str = "constant") -> Tensor:
     """Convolve each sequence's frames with its own kernel [n, planes, planes, k, k]."""
     grouped = frames.transpose(0, 1).flatten(1, 2)
-    mixed = conv2d(grouped, kernels.flatten(0, 1), padding=kernels.shape[-1] // 2, groups=len(frames))
+    margin = kernels.shape[-1] // 2
+    if edges != "constant":
+        grouped, margin = pad(grouped, [margin] * 4, edges), 0
+    mixed = conv2d(grouped, kernels.flatten(0, 1), padding=margin, groups=len(frames))
     return mixed.unflatten(1, (len(frames), -1)).transpose(0, 1)
 
 
@@ -95,3 +98,24 @@ class RandomConv(Augmentation):
         xavier_std = math.sqrt(1 / (9 * planes))
         mixed = convolve_each(frames, xavier_std * rng.normal(len(x), planes, planes, 3, 3))
         return as_sequences(mixed if self.mix == 1 else torch.lerp(frames, mixed, self.mix), x)
+
+
+class SigmoidConv(Augmentation):
+    """A standard normal 3x3 convolution and then a sigmoid: the strong augmentation of SVEA and SODA."""
+
+    name = "sigmoid_conv"
+
+    def __call__(self, x: Tensor, rng: Rng) -> Tensor:
+        planes = colour_planes(x.shape[-1])
+        mixed = convolve_each(as_frames(x), rng.normal(len(x), planes, planes, 3, 3), "replicate")
+        return as_sequences(mixed.sigmoid(), x)
+
+
+class Intensity(Augmentation):
+    """Scale all pixels by a factor near 1, as DrQ does on Atari."""
+
+    name = "intensity"
+    std: float = option(0.05, "The factor's standard deviation; it stays within two of them", ge=0, le=0.5)
+
+    def __call__(self, x: Tensor, rng: Rng) -> Tensor:
+        return (as_float(x) * per_sequence(1 + self.std * rng.normal(len(x)).clamp(-2, 2))).clamp_(max=1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from zsgzoo.rng import to_normal
 
@@ -53,6 +54,16 @@ class Categorical:
         return _total([(p.exp() * (p - q)).sum(-1) for p, q in pairs])
 
 
+class Greedy(Categorical):
+    """The policy of action values: it always takes the best. Its probabilities, for losses, are their softmax."""
+
+    def sample(self, uniform: Tensor) -> Tensor:
+        return self.mode()
+
+    def distance(self, other: "Distribution") -> Tensor:
+        return (self.mode() != other.mode()).float()
+
+
 @dataclass
 class Gaussian:
     """Independent normal distributions along the last axis."""
@@ -81,13 +92,38 @@ class Gaussian:
     def distance(self, other: "Distribution") -> Tensor:
         """The mean absolute difference of the mean actions."""
         assert isinstance(other, Gaussian)
-        return (self.loc - other.loc).abs().mean(-1)
+        return (self.mode() - other.mode()).abs().mean(-1)
 
     def kl(self, other: "Distribution") -> Tensor:
         """KL(self ‖ other)."""
         assert isinstance(other, Gaussian)
         ratio, distance = self.scale / other.scale, (self.loc - other.loc) / other.scale
         return (0.5 * (ratio.square() + distance.square() - 1) - ratio.log()).sum(-1)
+
+
+class Squashed(Gaussian):
+    """The tanh of a Gaussian. `entropy` is that of the Gaussian, as its own has no closed form."""
+
+    def draw(self, normal: Tensor) -> tuple[Tensor, Tensor]:
+        """An action for standard normal noise, and its log-probability, both with gradient."""
+        unsquashed = self.loc + self.scale * normal
+        log_density = -0.5 * normal.square() - self.scale.log() - 0.5 * math.log(2 * math.pi)
+        return unsquashed.tanh(), (log_density - _log_slope_of_tanh(unsquashed)).sum(-1)
+
+    def sample(self, uniform: Tensor) -> Tensor:
+        return super().sample(uniform).tanh()
+
+    def mode(self) -> Tensor:
+        return self.loc.tanh()
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        unsquashed = action.clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+        return super().log_prob(unsquashed) - _log_slope_of_tanh(unsquashed).sum(-1)
+
+
+def _log_slope_of_tanh(x: Tensor) -> Tensor:
+    """log(1 - tanh²x), which as written would be infinite from |x| = 9."""
+    return 2 * (math.log(2) - x - softplus(-2 * x))
 
 
 Distribution = Categorical | Gaussian

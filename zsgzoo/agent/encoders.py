@@ -98,6 +98,22 @@ class PaddedNatureCNN(NatureCNN):
     pads = True
 
 
+class SACCNN(Encoder):
+    """`net.layers` 3x3 convolutions of 32 channels, the first with stride 2, as in Yarats et al. (2019)."""
+
+    name = "sac_cnn"
+    latent = 50
+
+    def build(self, layers: Builder, net: Net, activation: Activation) -> None:
+        for index in range(net.layers):
+            if min(layers.shape[1:]) < 3:
+                raise UsageError(f"These images are too small for net.layers={net.layers}: use {index} or fewer.")
+            layers.conv(channels(32, net), 3, stride=1 if index else 2)
+            layers.add(activation())
+            layers.slot("stage")
+        layers.slot("pool", Flatten())
+
+
 class Impala(Encoder):
     """The residual network of Espeholt et al. (2018), as the Procgen benchmark uses it."""
 

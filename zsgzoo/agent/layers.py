@@ -14,8 +14,11 @@ from torch import Tensor, nn
 from zsgzoo.memory import BYTES_PER_WEIGHT, refuse_unless_it_fits
 from zsgzoo.state import Stateful
 
-Role = Literal["act", "update", "evaluate"]
-BOTH_PARTS = frozenset({"policy", "value"})
+Role = Literal["act", "update", "target", "evaluate"]
+POLICY, VALUE = frozenset({"policy"}), frozenset({"value"})
+BOTH_PARTS = POLICY | VALUE
+ENCODER = frozenset({"encoder"})
+"""The policy's tower without any head."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Call:
     is_narrow: bool | None = None
     """Whether convolutions compute in bfloat16; by default as planned. Layers that methods add still get float32."""
     given: Mapping[str, Tensor] = field(default_factory=dict)
-    """What a method tells its own layers about this pass. In evaluation, `episode` numbers each sample's."""
+    """What a method tells its own layers about this pass. Updates give `action`, and evaluation `episode`."""
     outputs: dict[str, Tensor] = field(default_factory=dict)
     """What layers add to the agent's result. One under a key of `carry` is that state's next value."""
 
@@ -147,6 +150,7 @@ class Slot:
     | pool   | from feature maps to a vector              | flatten            |
     | latent | from all encoders' features to the latent  | dense + activation |
     | memory | between the latent and the heads           | nothing            |
+    | head   | each linear layer of the heads             | that layer         |
     """
 
     name: str

@@ -28,7 +28,7 @@ class MethodChecks:
         self.method = config.methods[0].make()
 
     def run(self, report: Conformance) -> None:
-        subject = f"{self.method.name} on {self.config.env_label}"
+        subject = f"{self.method.name} on {self.config.env_label} under {self.config.learner.cls.name}"
         if not report.attempt(subject, self.trains):
             return
         for check in (
@@ -128,7 +128,7 @@ class MethodChecks:
                 if not torch.equal(generator, torch.get_rng_state()):
                     return "It draws from torch's generator, so minibatches stay whole; self.rng would let them split."
                 for name in trainer.gradients.terms_changed_by_splitting(batch):
-                    if shapes[name] and not self.method.couples_samples:
+                    if shapes.get(name) and not self.method.couples_samples:
                         raise Failed(
                             f"The term '{name}' has an entry for each sample, but depends on the others. Return its "
                             "mean if that is meant, or declare couples_samples if a layer is the cause."
@@ -157,10 +157,11 @@ class MethodChecks:
         with Training(self.config).started() as learner:
             learner.iterate()
             # A policy that is nearly uniform would hide any change to its inputs.
-            head = learner.agent.policy_head.weight.data
-            head /= torch.linalg.matrix_norm(head, 2)
+            for head in (weight.data for weight in learner.agent.policy_head.parameters() if weight.ndim == 2):
+                head /= torch.linalg.matrix_norm(head, 2)
             rollout = learner.gather()
-            trainers = [t for t in learner.trainers.values() if isinstance(t, Trainer) and t.update.every]
+            every = [trainer for trainer in learner.trainers.values() if isinstance(trainer, Trainer)]
+            trainers = [trainer for trainer in every if trainer.update.every and not trainer.update.during[0]]
             with rehearsal(learner):
                 yield trainers, [trainer.first_minibatch(rollout) for trainer in trainers]
 
@@ -175,7 +176,8 @@ def _evaluate(run: WatchedRun) -> Evaluation:
 
 
 def _seconds(config: RunConfig) -> float:
-    with Training(config).started() as learner:
+    options = config.learner.options | config.learner.make().steady()
+    with Training(replace(config, learner=replace(config.learner, options=options))).started() as learner:
         learner.iterate()
         started = time.perf_counter()
         for _ in range(TIMED_ITERATIONS):

@@ -11,23 +11,28 @@ from zsgzoo.conformance.methods import MethodChecks
 from zsgzoo.conformance.report import Conformance
 from zsgzoo.envs import Environment
 from zsgzoo.errors import UsageError, unknown
+from zsgzoo.learners import Learner
 from zsgzoo.method import Method
 from zsgzoo.registry import canonical, defined_in
-from zsgzoo.runs.config import load_plugins, resolve
+from zsgzoo.runs.config import DEFAULT_LEARNER, load_plugins, resolve
 from zsgzoo.runs.settings import Settings, plugin_list
 from zsgzoo.runs.training import Training
 
 # A method is checked on the first of each group that suits it: pixels and vectors, discrete and continuous.
-TESTBEDS = (("maze", "cartpole"), ("pendulum",))
-TESTBEDS_WITH_EXPERTS = (("jumping",),)
+USUAL_TESTBEDS = (("maze", "cartpole"), ("pendulum",))
+TESTBEDS = {"imitation": (("jumping",),), "sac": (("distracting",), ("pendulum",)), "dqn": (("maze",), ("cartpole",))}
+SHORT_REPLAY = {"envs": 16, "rollout": 16, "batch": 32, "replay_ratio": 1 / 128, "warmup": 0, "sequence": 4}
 SHORT_RUN = {
     "steps": 1024,
     "ppo": {"envs": 16, "rollout": 16, "epochs": 1, "minibatches": 2},
     "a2c": {"envs": 16, "rollout": 16},
+    "sac": SHORT_REPLAY | {"hidden": [32, 32]},
+    "dqn": SHORT_REPLAY | {"target_every": 2},
     "imitation": {"batch": 128, "minibatches": 2},
     "eval.episodes": 16,
     "per_env": {
         "maze": {"maze.train_levels": 20, "maze.size": 5},
+        "distracting": {"distracting.size": 16, "eval.episodes": 2},
         # Sparse layers round by what a batch holds, and the checks compare bits.
         "jumping": {"net.sparse": False, "net.width": 0.25, "net.latent": 32},
     },
@@ -39,6 +44,7 @@ def check(target: Any, /, **keys: Any) -> Conformance:
     """Check a method or environment, given by name, class or instance, or all those that a file defines.
 
     Keys are those of a config. `env` puts a method on that environment rather than on the built-in ones.
+    `learner` names one or several; by default it is the usual one, or else the first that the method works with.
     """
     is_file = isinstance(target, Path) or (isinstance(target, str) and target.endswith(".py"))
     if is_file:
@@ -74,8 +80,16 @@ def _check_environment(env: Any, keys: dict[str, Any], report: Conformance) -> N
 
 
 def _check_method(method: Any, keys: dict[str, Any], report: Conformance) -> None:
+    cls = Method.named(method) if isinstance(method, str) else method if isinstance(method, type) else type(method)
+    hosts = Learner.hosts_of(cls)
+    learners = keys.get("learner", DEFAULT_LEARNER if DEFAULT_LEARNER in hosts or not hosts else hosts[0])
+    for learner in learners if isinstance(learners, list | tuple) else [learners]:
+        _check_under_one_learner(method, keys | {"learner": learner}, report)
+
+
+def _check_under_one_learner(method: Any, keys: dict[str, Any], report: Conformance) -> None:
     refusals, checked = [], len(report.findings)
-    testbeds = TESTBEDS_WITH_EXPERTS if keys.get("learner") == "imitation" else TESTBEDS
+    testbeds = TESTBEDS.get(keys["learner"], USUAL_TESTBEDS)
     for group in [[keys["env"]]] if "env" in keys else testbeds:
         for env in group:
             short = resolve(_settings(PLAIN | SHORT_RUN, keys, env=env, method=method), unused=set())

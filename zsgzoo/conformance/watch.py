@@ -19,7 +19,8 @@ from zsgzoo.metrics import Metrics
 from zsgzoo.runs.config import RunConfig
 from zsgzoo.runs.training import Training
 
-HOOKS = ("choose", "view", "policy", "remember", "reward", "rollout", "minibatch", "loss", "auxiliary_loss", "phase")
+HOOKS: tuple[str, ...] = ("choose", "view", "policy", "remember", "reward", "rollout", "td_target", "minibatch", "loss")
+HOOKS += ("auxiliary_loss", "phase")
 
 
 def snapshot(root: nn.Module) -> dict[str, Tensor]:

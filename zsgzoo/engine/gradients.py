@@ -104,7 +104,8 @@ class Gradients:
                 stream.counter = counter
             with drawing_rows(first, last - first):
                 terms = self.losses(batch[first * self.sequence : last * self.sequence])
-            yield {name: term.mean() * ((last - first) / sequences) for name, term in terms.items()}
+            if terms:
+                yield {name: term.mean() * ((last - first) / sequences) for name, term in terms.items()}
 
     def _differentiate(self, loss: Tensor, retain_graph: bool = False) -> list[Tensor]:
         if not loss.requires_grad:

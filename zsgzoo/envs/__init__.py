@@ -2,8 +2,11 @@
 
 from zsgzoo.envs import diagnostics
 from zsgzoo.envs.acrobot import Acrobot
+from zsgzoo.envs.atari import Atari
 from zsgzoo.envs.base import Batch, Environment, Transition
 from zsgzoo.envs.cartpole import CartPole
+from zsgzoo.envs.distracting import Distracting
+from zsgzoo.envs.dmc import DMC
 from zsgzoo.envs.gym import GymEnvironment
 from zsgzoo.envs.jumping import Jumping
 from zsgzoo.envs.locomotion import HalfCheetah, Hopper
@@ -15,11 +18,14 @@ from zsgzoo.envs.spaces import Continuous, Discrete, Field, Observation, Spec
 from zsgzoo.envs.tensor import Outcome, TensorEnvironment
 
 __all__ = [
+    "DMC",
     "Acrobot",
+    "Atari",
     "Batch",
     "CartPole",
     "Continuous",
     "Discrete",
+    "Distracting",
     "Environment",
     "Field",
     "GymEnvironment",

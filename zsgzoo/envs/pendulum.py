@@ -32,7 +32,8 @@ class Pendulum(ControlTask):
     reset_noise = 2
 
     def defaults(self) -> dict[str, Any]:
-        return {"ppo.gamma": 0.95, "ppo.entropy": 0.0, "ppo.lr": 3e-3}
+        sac = {"hidden": [64, 64], "lr": 1e-3, "batch": 128, "gamma": 0.98}
+        return {"ppo.gamma": 0.95, "ppo.entropy": 0.0, "ppo.lr": 3e-3, "sac": sac}
 
     def spec(self) -> Spec:
         return Spec(Field("vector", (3,)), Continuous((-STRONGEST,), (STRONGEST,)), has_success=True)

@@ -27,6 +27,8 @@ class Field:
     shape: tuple[int, ...]
     count: int = 0
     critic_only: bool = False
+    frames: int = 1
+    """Equal parts of the last axis, oldest first, of which a step drops one and adds one. Replay keeps each once."""
 
     def zeros(self, *batch: int) -> Tensor:
         dtype = {"image": torch.uint8, "grid": torch.uint8, "vector": torch.float32, "index": torch.int64}
@@ -103,6 +105,8 @@ class Spec:
     has_success: bool = False
     final_observations: bool = True
     """Whether an episode's last step gives its true next observation."""
+    repeat: int = 1
+    """Steps of the simulator that one action lasts. Budgets count them all."""
 
     @property
     def fields(self) -> dict[str, Field]:

@@ -11,11 +11,12 @@ from gymnasium import spaces
 from tensordict import TensorDict
 from torch import Tensor
 
+from zsgzoo.agent import POLICY
 from zsgzoo.envs import Discrete, Environment, Field, GymEnvironment
 from zsgzoo.envs.gym.simulator import Part
 from zsgzoo.envs.tensor import where
 from zsgzoo.errors import UsageError
-from zsgzoo.learners.actor import POLICY, Actor, Carry
+from zsgzoo.learners.actor import Actor, Carry
 
 
 class Controller:
@@ -36,10 +37,10 @@ class Controller:
         elif self.is_dict:
             parts = [Part("", (key,), p.shape, p.axes) for key, p in zip(self.spec.fields, parts, strict=True)]
         self.parts = {key: part for key, part in zip(self.spec.fields, parts, strict=True) if key in self.fields}
-        carried = actor.agent.carry_sizes
+        carried = actor.carry_sizes
         self.widths = [1, actor.agent.noise_size, *carried.values()] if carried else []
         self.memory_size = sum(self.widths)
-        self.reads_outcomes = bool(actor.methods.using("remember"))
+        self.reads_outcomes = any(method.reads_rewards for method in actor.methods)
 
     def __call__(
         self, observation: Mapping[str, Tensor], memory: Tensor, reward: Tensor, done: Tensor, greedy: bool
@@ -55,7 +56,7 @@ class Controller:
         else:
             action = policy.sample(torch.rand(count, agent.noise_size, device=memory.device).clamp(min=1e-7))
         if carry:
-            kept = [out.get(key, carry[key]) for key in agent.carry_sizes]
+            kept = [out.get(key, carry[key]) for key in self.actor.carry_sizes]
             memory = torch.cat([episode[:, None], action.reshape(count, -1).float(), *kept], -1)
         return self._for_gymnasium(self.spec.action.to_env(action)), memory
 
@@ -93,7 +94,7 @@ class Controller:
         fresh = self.actor.start(memory.shape[0], memory.device)
         action = action.reshape(-1, *self.spec.action.shape)
         action = action.long() if isinstance(self.spec.action, Discrete) else action
-        carry = fresh | dict(zip(self.actor.agent.carry_sizes, kept, strict=True))
+        carry = fresh | dict(zip(self.actor.carry_sizes, kept, strict=True))
         carry = self.actor.advance(carry, {}, {"action": action, "reward": reward, "done": done})
         following = episode[:, 0] + done
         begins = (episode[:, 0] == 0) | (following > self.actor.methods.episodes_per_trial)

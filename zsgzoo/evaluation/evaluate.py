@@ -34,6 +34,7 @@ class Eval(Configurable):
     episodes: int = option(200, "Episodes for each split", ge=1, le=1_000_000)
     repeat: bool = option(True, "Play a small split's contexts again to reach eval.episodes, or else each once")
     actions: Literal["sample", "greedy"] = option("sample", "Sample from the policy, or take its likeliest action")
+    adapt: bool = option(True, "Let methods adapt within each episode, without rewards; none carries that over")
     every: NonNegativeInt | None = option(
         None, "Steps between evaluations in training; 0 for none; by default a fifth of the run, at least 50,000"
     )
@@ -76,7 +77,7 @@ class Evaluator:
         self._envs: dict[int, Batch] = {}
 
     def __call__(self, learner: Learner, plan: Plan, names: Sequence[str], film: bool = False) -> Evaluation:
-        actor = Actor(learner.agent, learner.methods, "evaluate")
+        actor = Actor(learner.agent, learner.methods, "evaluate", self.options.adapt)
         evaluation, played = Evaluation({}, []), dict[str, tuple[TensorDict, list[bytes]]]()
         for group in self._groups(actor, names):
             filmed = self.options.videos if film and group[0] in (self.options.splits or FILMED_SPLITS) else 0

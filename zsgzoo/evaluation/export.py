@@ -49,9 +49,9 @@ class Program(nn.Module):
         return (fields if controller.is_dict else fields["obs"], *(past if controller.memory_size else ()))
 
 
-def export_policy(learner: Learner, env: Environment, greedy: bool) -> bytes:
+def export_policy(learner: Learner, env: Environment, greedy: bool, adapts: bool = True) -> bytes:
     """The content of a .pt2 file."""
-    program = Program(Controller(Actor(learner.agent, learner.methods, "evaluate"), env), greedy)
+    program = Program(Controller(Actor(learner.agent, learner.methods, "evaluate", adapts), env), greedy)
     with rehearsal(learner), torch.no_grad():
         torch.manual_seed(0)
         example = program.example(TRACED_BATCH)

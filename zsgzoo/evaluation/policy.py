@@ -9,11 +9,12 @@ from tensordict.nn import InteractionType, TensorDictModule
 from tensordict.nn.probabilistic import interaction_type
 from torch import Tensor, nn
 
+from zsgzoo.agent import POLICY
 from zsgzoo.envs import Discrete, Environment, Field
 from zsgzoo.envs.tensor import where
 from zsgzoo.evaluation.controller import Controller
 from zsgzoo.learners import Learner
-from zsgzoo.learners.actor import POLICY, Actor
+from zsgzoo.learners.actor import Actor
 
 logger = logging.getLogger("zsgzoo")
 
@@ -28,12 +29,12 @@ class Policy(TensorDictModule):
     the tensordict under `memory`, and starts afresh with each episode.
     """
 
-    def __init__(self, learner: Learner, env: Environment) -> None:
+    def __init__(self, learner: Learner, env: Environment, adapts: bool = True) -> None:
         spec = learner.agent.spec
         self.fields = {key: field for key, field in spec.fields.items() if not field.critic_only}
         in_keys = ["observation"] if isinstance(spec.observation, Field) else list(self.fields)
         super().__init__(nn.ModuleList([learner.agent, learner.methods]), in_keys, ["action"])
-        self.actor, self.one_hot = Actor(learner.agent, learner.methods, "evaluate"), True
+        self.actor, self.one_hot = Actor(learner.agent, learner.methods, "evaluate", adapts), True
         self._latest = TensorDict()
         self.controller, self._warned = Controller(self.actor, env), False
         self.reset()

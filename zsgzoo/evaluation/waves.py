@@ -7,9 +7,10 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from zsgzoo.agent import POLICY
 from zsgzoo.envs.base import Batch
 from zsgzoo.evaluation.videos import Camera
-from zsgzoo.learners.actor import POLICY, Actor
+from zsgzoo.learners.actor import Actor
 from zsgzoo.rng import Rng, drawing_rows
 
 STEPS_DRAWN_AT_ONCE = 32

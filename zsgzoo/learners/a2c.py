@@ -35,7 +35,7 @@ class A2C(OnPolicy):
     rms_eps: float = option(1e-5, "RMSProp's epsilon", gt=0)
 
     def own_update(self) -> Update:
-        if self.standardise and self.steps_per_iteration < 2:
+        if self.standardise and self.envs * self.rollout < 2:
             raise UsageError("a2c.standardise needs at least 2 steps in a rollout: raise a2c.envs or a2c.rollout.")
         return Update("update", epochs=1, minibatches=1)
 

@@ -14,7 +14,6 @@ from zsgzoo.envs.spaces import Observation
 from zsgzoo.envs.tensor import where
 
 Carry = dict[str, Tensor]
-POLICY = frozenset({"policy"})
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,16 @@ class Actor:
     agent: Agent
     methods: Composition
     role: Role
+    adapts: bool = False
+    """Whether methods may adapt within an episode."""
+
+    @property
+    def carry_sizes(self) -> dict[str, int]:
+        adapting = {key: size for method in self.methods if self.adapts for key, size in method.adaptation().items()}
+        return self.agent.carry_sizes | adapting
 
     def start(self, count: int, device: torch.device | str) -> Carry:
-        return initial_carry(self.agent.carry_sizes, count, device)
+        return initial_carry(self.carry_sizes, count, device)
 
     @torch.no_grad()
     def look(self, obs: Observation, carry: Carry, parts: frozenset[str]) -> tuple[Observation, TensorDict]:
@@ -48,7 +54,7 @@ class Actor:
             return carry
         carry = {key: out.get(key, value) for key, value in carry.items()}
         for method in self.methods:
-            carry |= method.remember(step)
+            carry |= {key: value for key, value in method.remember(step).items() if key in carry}
         return carry | {"first": torch.zeros_like(carry["first"])}
 
     def restart(self, carry: Carry, ended: Tensor) -> Carry:

@@ -17,7 +17,8 @@ class EpisodeBudget(Stateful):
 
     def spend(self, done: Tensor, weight: Tensor | None) -> None:
         self.played = self.played + done.sum()
-        self.kept = self.kept + (done if weight is None else done & (weight > 0)).sum()
+        counts = True if weight is None else (weight > 0).reshape(*done.shape, -1).any(-1)
+        self.kept = self.kept + (done & counts).sum()
 
     def share_spent(self) -> Tensor:
         return self.kept / self.limit

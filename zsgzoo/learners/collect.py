@@ -1,13 +1,13 @@
 """Collecting rollouts [envs, time] from the training contexts."""
 
-import math
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from zsgzoo.agent.layers import BOTH_PARTS
+from zsgzoo.agent.distributions import Distribution
+from zsgzoo.agent.layers import BOTH_PARTS, POLICY
 from zsgzoo.engine import Plan, Step, discounted_sum
 from zsgzoo.engine.step import stack_records
 from zsgzoo.envs.base import Batch
@@ -17,13 +17,12 @@ from zsgzoo.metrics import log
 from zsgzoo.rng import Rng
 from zsgzoo.state import Stateful, Store
 
-VALUE = frozenset({"value"})
 # Steps compiled as one call. More saves little call overhead and costs compile time.
 UNROLL = 4
 
 
 class Collector(Stateful):
-    """Plays `length` steps in every environment, and values what follows each of them."""
+    """Plays `length` steps in every environment."""
 
     def __init__(self, actor: Actor, envs: Batch, root: nn.Module, plan: Plan, seed: int) -> None:
         super().__init__()
@@ -31,11 +30,8 @@ class Collector(Stateful):
         agent, methods = actor.agent, actor.methods
         self.setup, self.trial = methods.setup, methods.episodes_per_trial
         self.count, self.length = self.setup.envs, self.setup.rollout
-        self.keeps_next_obs = "next_observations" in methods.needs
-        # A separate critic with no memory can value a whole rollout at once, afterwards.
-        defers_values = agent.critic is not None and not agent.carry_sizes and not methods.using("policy")
-        defers_values &= not any(method.couples_samples for method in methods)
-        self.acting_parts = BOTH_PARTS - VALUE if defers_values else BOTH_PARTS
+        self.keeps_next_obs, self.stores_views = True, False
+        self.acting_parts = BOTH_PARTS if agent.carry_sizes else POLICY  # the critic may have a memory to keep up
         self.context_rng, self.env_rng, self.action_rng = (Rng(seed, s) for s in ("contexts", "envs", "actions"))
         self.obs, self.carry, self.context = Store(), Store(), Store()
         self.episode_in_trial = torch.zeros(self.count, dtype=torch.int64)
@@ -74,7 +70,7 @@ class Collector(Stateful):
         queue = torch.cat([self.context.get()[:, None], drawn], 1)
         if self.trial > 1:
             episodes = self.episode_in_trial[:, None] + torch.arange(self.length + 1, device=self.plan.device)
-            queue = _gather(queue, episodes // self.trial)
+            queue = take_columns(queue, episodes // self.trial)
         if self.envs.traceable:
             self.envs.refill(queue)
         shape = self.length, self.count
@@ -83,10 +79,15 @@ class Collector(Stateful):
 
     def _decide(self, obs: Observation, carry: Carry, noise: Tensor) -> tuple[dict[str, Any], Carry]:
         agent = self.actor.agent
-        obs, out = self.actor.look(obs, carry, self.acting_parts)
-        record = {key: out[key] for key in (*agent.policy_keys, *self.acting_parts & VALUE)}
-        record |= {"obs": obs, "action": agent.distribution(out).sample(noise[:, : agent.noise_size])}
+        viewed, out = self.actor.look(obs, carry, self.acting_parts)
+        record = {key: out[key] for key in (*agent.policy_keys, *self.acting_parts - POLICY) if key in out}
+        record["obs"] = viewed if self.stores_views else obs
+        record["action"] = self.explore(agent.distribution(out), noise[:, : agent.noise_size])
         return record, {key: out[key] for key in carry if key in out}
+
+    def explore(self, policy: Distribution, uniform: Tensor) -> Tensor:
+        """The action to take. A learner may put its own rule here."""
+        return policy.sample(uniform)
 
     def _play(self, noise: Tensor, queue: TensorDict | None = None) -> dict[str, Any]:
         """One step of every environment."""
@@ -101,7 +102,7 @@ class Collector(Stateful):
             trial_done = done & (self.episode_in_trial == 0)
         record |= {"reward": step.reward, "success": step.success, "next_obs": step.next_obs}
         record |= {"terminated": step.terminated, "done": done, "trial_done": trial_done}
-        if self.keeps_next_obs and self.actor.methods.using("view"):
+        if self.keeps_next_obs and self.stores_views and self.actor.methods.using("view"):
             record["viewed_next_obs"] = self.actor.view(step.next_obs)
         if carry:
             record |= {"carry": carry, "next_carry": self.actor.advance(carry, memory, record)}
@@ -111,13 +112,9 @@ class Collector(Stateful):
     def _play_on_host(self, noise: Tensor) -> dict[str, Any]:
         """Outside simulators are stepped from Python, and only the final frames that matter are kept."""
         records, frames = [], dict[str, Observation]()
-        no_value = noise.new_zeros(self.count)
         for time, row in enumerate(noise):
             record = self._play(row)
-            record["final_value"] = no_value
-            # Only a time limit ends a trial without terminating it.
-            if self.setup.spec.final_observations and _is_any_beyond(record["trial_done"], record["terminated"]):
-                record["final_value"] = self._value(record["next_obs"], record.get("next_carry", {}))
+            self._before_dropping_frames(record)
             # Observations go straight to their place, as stacking would hold every frame twice.
             seen = {key: record.pop(key) for key in ("obs", "next_obs")}
             seen["next_obs"] = record.pop("viewed_next_obs", seen["next_obs"])
@@ -134,48 +131,25 @@ class Collector(Stateful):
         by_env = TensorDict(stack_records(records, 1) | frames, [self.count, self.length])
         return dict(by_env.transpose(0, 1).items())
 
-    def _value(self, obs: Observation, carry: Carry) -> Tensor:
-        return self.actor.look(obs, carry, VALUE)[1]["value"]
+    def _before_dropping_frames(self, record: dict[str, Any]) -> None:
+        """Add to a step of an outside simulator, while it still has its next observation."""
+
+    def _complete(self, rollout: TensorDict) -> TensorDict:
+        return rollout
 
     def _finish(self, records: dict[str, Any], queue: TensorDict) -> TensorDict:
         rollout = TensorDict(records, [self.length, self.count]).transpose(0, 1).contiguous()
         done = rollout["done"]
         rollout["truncated"], rollout["raw_reward"] = done & ~rollout["terminated"], rollout["reward"]
-        rollout["log_prob"] = self.actor.agent.distribution(rollout).log_prob(rollout["action"])
-        if "value" not in rollout:
-            rollout["value"] = self._stored_values(rollout["obs"])
-        rollout["next_value"] = self._next_values(rollout)
-        ended = done.cumsum(1)
-        rollout["context"] = _gather(queue, ended - done.long())
-        self.context.set(_gather(queue, ended[:, -1:])[:, 0])
+        rollout, ended = self._complete(rollout), done.cumsum(1)
+        rollout["context"] = take_columns(queue, ended - done.long())
+        self.context.set(take_columns(queue, ended[:, -1:])[:, 0])
         self._track_episodes(rollout)
         if not self.keeps_next_obs:
-            return rollout.exclude("next_obs", "next_carry", "final_value")
+            return rollout.exclude("next_obs", "next_carry")
         rollout["next_obs"] = rollout.pop("viewed_next_obs", rollout["next_obs"])
         rollout["has_next"] = ~done | self.setup.spec.final_observations
-        return rollout.exclude("final_value")
-
-    @torch.no_grad()
-    def _stored_values(self, obs: Observation) -> Tensor:
-        flat = obs.flatten(0, 1)
-        parts = flat.split(self.plan.micro_batch or len(flat))
-        values = [self.actor.agent(part, role="act", noise=True, parts=VALUE)["value"] for part in parts]
-        return torch.cat(values).reshape(self.count, self.length)
-
-    def _next_values(self, rollout: TensorDict) -> Tensor:
-        """The value of what follows each step: 0 after a trial's end, unless a time limit caused it."""
-        last = self._value(self.obs.get(), self.carry.get())
-        following = torch.cat([rollout["value"][:, 1:], last[:, None]], 1)
-        final = rollout.get("final_value", None)
-        if final is None:
-            most = math.ceil(self.length / self.envs.shortest_limit)
-            index = rollout["truncated"].float().topk(most, dim=1).indices
-            cut = _gather(rollout.select("next_obs", "next_carry", strict=False), index).reshape(-1)
-            values = self._value(cut["next_obs"], dict(cut.get("next_carry", {}).items()))
-            # Not a scatter, on which Inductor's scheduler fails here.
-            is_place = index[..., None] == torch.arange(self.length, device=index.device)
-            final = (values.reshape(*index.shape, 1) * is_place).sum(1)
-        return torch.where(rollout["trial_done"], final * rollout["truncated"], following)
+        return rollout
 
     def _track_episodes(self, rollout: TensorDict) -> None:
         done = rollout["done"]
@@ -191,11 +165,6 @@ class Collector(Stateful):
             log("episode/success", rollout["success"], where=done)
 
 
-def _is_any_beyond(marked: Tensor, other: Tensor) -> bool:
-    """Nearly always the two are equal, which one call shows."""
-    return not marked.equal(other) and bool((marked & ~other).any())
-
-
-def _gather(table: TensorDict, columns: Tensor) -> TensorDict:
+def take_columns(table: TensorDict, columns: Tensor) -> TensorDict:
     """For each row of `table` [rows, columns], the given columns."""
     return table[torch.arange(len(columns), device=columns.device)[:, None], columns]

@@ -9,11 +9,12 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from zsgzoo.agent import POLICY
 from zsgzoo.contexts import ContextSet
 from zsgzoo.envs.base import Batch
 from zsgzoo.envs.spaces import Continuous, Discrete, Observation, Spec
 from zsgzoo.errors import UsageError
-from zsgzoo.learners.actor import POLICY, Actor
+from zsgzoo.learners.actor import Actor
 from zsgzoo.memory import refuse_unless_it_fits
 from zsgzoo.rng import Rng
 

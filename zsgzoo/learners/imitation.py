@@ -11,13 +11,13 @@ from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 from tensordict import TensorDict
 from torch import Tensor
 
-from zsgzoo.agent import Agent, Net
+from zsgzoo.agent import POLICY, Agent, Net
 from zsgzoo.contexts import ContextSet
 from zsgzoo.engine import Adam, Plan, Step, Workload
 from zsgzoo.envs.base import Batch
 from zsgzoo.envs.spaces import Discrete, Spec
 from zsgzoo.errors import UsageError
-from zsgzoo.learners.actor import POLICY, Actor
+from zsgzoo.learners.actor import Actor
 from zsgzoo.learners.base import Learner, Update
 from zsgzoo.learners.demonstrations import play, read_data_set, with_contexts
 from zsgzoo.learners.trainer import Trainer
@@ -31,9 +31,7 @@ EXPERT = "expert"
 USUAL_EPISODES, MOST_PLAYED_AT_ONCE = 200, 32
 # Its probability is exactly 0, and unlike -inf it gives no NaN when multiplied by that.
 LOGIT_OF_NEVER = -1e4
-# What a method may ask for that fixed demonstrations, learnt one step at a time, cannot give.
-UNMET_NEEDS = ("sequences", "next_observations", "separate_critic", "advantages")
-UNCALLED_HOOKS = {"choose": "a choice of contexts", "reward": "rewards", "updates": "other updates"}
+UNCALLED_HOOKS = {"choose": "a choice of contexts", "reward": "rewards"}
 
 
 def balanced_draws(classes: Tensor, sizes: Tensor, count: int, rng: Rng) -> Tensor:
@@ -77,6 +75,7 @@ class Imitation(Learner):
     """
 
     name = "imitation"
+    terms = {"imitation"}
     teacher: Annotated[str, BeforeValidator(_teacher)] = option(EXPERT, "expert, a run's folder, or an .npz data set")
     episodes: PositiveInt | None = option(None, "Episodes that it plays; by default one for each context, up to 200")
     batch: int = option(256, "Samples in each gradient step", ge=2, le=1_000_000)
@@ -92,10 +91,10 @@ class Imitation(Learner):
     demonstrations: ClassVar[TensorDict]
 
     @classmethod
-    def lacks(cls, method: type[Method]) -> list[str]:
-        hooks = [what for hook, what in UNCALLED_HOOKS.items() if getattr(method, hook) is not getattr(Method, hook)]
-        terms = [f"the {term} loss" for term in sorted(method.replaces - {"imitation"})]
-        return [need.replace("_", " ") for need in UNMET_NEEDS if need in method.needs] + terms + hooks
+    def lacks(cls, method: Method | type[Method]) -> list[str]:
+        own = type(method) if isinstance(method, Method) else method
+        hooks = [what for hook, what in UNCALLED_HOOKS.items() if getattr(own, hook) is not getattr(Method, hook)]
+        return super().lacks(method) + hooks
 
     def describe(self, spec: Spec, train: ContextSet, steps: int) -> Setup:
         self._episodes = self.episodes or min(train.size or USUAL_EPISODES, USUAL_EPISODES)
@@ -103,17 +102,12 @@ class Imitation(Learner):
         return Setup(spec, train, envs, drawn, 1.0, steps, self.unlogged_objective, drawn)
 
     def build(self, spec: Spec, train: ContextSet, methods: Sequence[Method], net: Net, steps: int, seed: int) -> None:
-        for method in methods:
-            for what in self.lacks(type(method)):
-                raise UsageError(f"{method.name} does not work with imitation, which lacks {what}: use learner=ppo.")
         if self.balance and not isinstance(spec.action, Discrete):
             raise UsageError("imitation.balance needs discrete actions, but this environment's are continuous.")
         super().build(spec, train, methods, net, steps, seed)
-        self.update = Update("update", 1, self.minibatches, POLICY)
 
-    @property
-    def steps_per_iteration(self) -> int:
-        return self.batch * self.minibatches
+    def own_update(self) -> Update:
+        return Update("update", 1, self.minibatches, POLICY)
 
     def start(self, envs: Batch, plan: Plan) -> None:
         steps = self._demonstrate(envs, plan).to(plan.device)
@@ -125,12 +119,13 @@ class Imitation(Learner):
         self.to(plan.device)
         self.agent.observe(steps["obs"])
         adam = partial(Adam, max_norm=self.max_grad_norm, eps=self.adam_eps)
-        self.trainers["update_"] = trainer = BalancedTrainer(self, self.update, 1, plan, adam)
         labels = steps["action"] if self.balance else torch.zeros_like(steps["episode_step"])
-        trainer.draw_from(labels.unique(dim=0, return_inverse=True)[1], self.batch)
+        for update in self.updates:
+            self.trainers[f"{update.name}_"] = trainer = BalancedTrainer(self, update, 1, plan, adam)
+            trainer.draw_from(labels.unique(dim=0, return_inverse=True)[1], self.batch)
         self.to(plan.device)
         self.assess = Step("demonstrations", self._assess, self, plan)
-        self.conclude = Step("progress", self._conclude, self, plan)
+        self.conclude = Step("progress", self.count_iteration, self, plan)
 
     def _demonstrate(self, envs: Batch, plan: Plan) -> TensorDict:
         spec, train, actor, greedy = self.setup.spec, self.setup.train, None, True
@@ -171,17 +166,9 @@ class Imitation(Learner):
         if self.digest.tolist() != self._expected:
             raise UsageError(f"The teacher {self.teacher} has changed since the checkpoint: put it back to resume.")
         experience = self.gather()
-        self.optimise(self.update, experience)
-        with self.agent.using(role="update"):
-            for method in self.methods:
-                method.phase(self, experience)
+        self.learn_from(experience)
+        self.run_phases(experience)
         self.conclude()
-
-    def optimise(self, update: Update, experience: TensorDict) -> None:
-        self.trainers["update_"](experience)
-
-    def replay(self, update: Update, experience: TensorDict, keys: Sequence[str]) -> TensorDict:
-        return self.trainers["update_"].replay(experience, keys)  # type: ignore[operator]
 
     @torch.no_grad()
     def _assess(self, demonstrations: TensorDict) -> dict[str, Any]:
@@ -199,17 +186,10 @@ class Imitation(Learner):
         return {"imitation": -policy.log_prob(batch["action"])}
 
     def learning_rate(self, update: Update) -> float | Tensor:
-        return self.lr * self.decay**self.methods.progress.iteration
-
-    def _conclude(self) -> tuple[()]:
-        progress = self.methods.progress
-        progress.iteration = progress.iteration + 1
-        progress.fraction = progress.iteration / self.setup.iterations
-        return ()
+        return (update.lr or self.lr) * self.decay**self.methods.progress.iteration
 
     def workload(self, simulates_on_host: bool) -> Workload:
-        updates = self.setup.iterations * self.minibatches
-        return Workload(0, updates, self.batch, self.agent.activations, self.agent.convolutional, False)
+        return Workload(0, self.gradient_steps, self.batch, self.agent.activations, self.agent.convolutional, False)
 
     def memory_needs(self, plan: Plan) -> dict[str, int]:
         passing = min(self.batch, plan.micro_batch or self.batch)

@@ -51,7 +51,7 @@ class PPO(OnPolicy):
     adam_eps: float = option(1e-5, "Adam's epsilon", gt=0)
 
     def own_update(self) -> Update:
-        samples = self.steps_per_iteration
+        samples = self.envs * self.rollout
         if samples < 2 * self.minibatches:
             raise UsageError(
                 f"ppo.minibatches={self.minibatches} leaves fewer than 2 of a rollout's {samples} steps in each: "

@@ -37,7 +37,7 @@ class Trainer(Stateful):
         # Each method's own parameters are clipped apart, so that they cannot shrink the agent's step.
         in_agent = set(learner.agent.parameters())
         groups = [learner.agent.parameters_of(update.parts)]
-        for method in learner.methods.trained_with(update.parts):
+        for method in learner.methods.learning_in(update):
             groups.append([p for p in method.parameters() if p.requires_grad and p not in in_agent])
         self.optimisers = nn.ModuleList(make_optimiser(group) for group in groups if group)
         self.rng = Rng(learner.seed, f"minibatches/{update.name}")
@@ -79,10 +79,12 @@ class Trainer(Stateful):
         batch = experience.apply(take, batch_size=[len(indices) * self.sequence])
         played = batch["obs"]
         with self._replaying(batch):
+            if self.update.is_the_learners:
+                batch = self.learner.complete(batch)
             for method in self.learner.methods:
                 batch = method.minibatch(batch, self.update)
-            if not self.update.objective:  # whose targets were computed on the observations as stored
-                batch["obs"] = self.learner.methods.view(batch["obs"], "update")
+            if self.update.is_the_learners and self.learner.methods.using("view"):
+                batch["unviewed_obs"], batch["obs"] = batch["obs"], self.learner.methods.view(batch["obs"], "update")
         if batch["obs"] is not played:
             batch["played_obs"] = played
         return self.learner.prepare(batch)
@@ -95,17 +97,23 @@ class Trainer(Stateful):
             return self.learner.methods.policy(self.learner.agent, batch["obs"])
 
     def losses(self, batch: TensorDict) -> Terms:
-        agent, methods, out = self.learner.agent, self.learner.methods, self.outputs(batch)
+        agent, methods, update = self.learner.agent, self.learner.methods, self.update
+        if not (
+            update.is_the_learners or update.objective or {*methods.using("loss")} & {*methods.learning_in(update)}
+        ):
+            return {}
+        out = self.outputs(batch)
         with self._replaying(batch):
-            if self.update.objective:
-                return self.update.objective(agent, batch, out)
-            return methods.loss(agent, batch, out, self.learner.objective(agent, batch, out))
+            if update.objective:
+                return update.objective(agent, batch, out)
+            own = self.learner.objective(agent, batch, out) if update.is_the_learners else {}
+            return own | methods.terms("loss", update, agent, batch, out)
 
     def auxiliary_losses(self, batch: TensorDict) -> Terms:
         if self.update.objective or not self.learner.methods.using("auxiliary_loss"):
             return {}
         with self._replaying(batch):
-            return self.learner.methods.auxiliary_loss(self.learner.agent, batch)
+            return self.learner.methods.terms("auxiliary_loss", self.update, self.learner.agent, batch)
 
     @torch.no_grad()
     def replay(self, experience: TensorDict, keys: Sequence[str]) -> TensorDict:
@@ -120,14 +128,15 @@ class Trainer(Stateful):
             count = len(optimiser.trained)
             norms.append(optimiser.step(gradients[:count], lr))
             gradients = gradients[count:]
+        if self.update.is_the_learners:
+            self.learner.stepped()
         norm = norms[0] if len(norms) == 1 else torch.stack(norms).norm()
         return {f"loss/{name}": term for name, term in terms.items()} | {f"{self.update.name}/gradient_norm": norm}
 
     def _replaying(self, batch: TensorDict) -> AbstractContextManager[None]:
-        carry = batch.get("carry", {})
-        return self.learner.agent.using(
-            role="update", noise=self.update.noise, parts=self.update.parts, carry=carry, sequence=self.sequence
-        )
+        own = {"noise": self.update.noise, "parts": self.update.parts, "sequence": self.sequence}
+        given = {"action": batch["action"]} if "action" in batch else {}
+        return self.learner.agent.using(role="update", carry=batch.get("carry", {}), given=given, **own)
 
     def _blame(self, results: Terms, order: Tensor, experience: TensorDict) -> NoReturn:
         first, what = int(torch.stack(list(results.values())).isfinite().all(0).int().argmin()), "is"

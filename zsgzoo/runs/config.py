@@ -39,7 +39,7 @@ class General(Configurable):
     """The top-level keys that hold plain values."""
 
     seed: int = option(0, "Seed of all the run's randomness", ge=0, lt=2**62)
-    steps: int = option(500_000, "Environment steps, rounded up to whole rollouts", ge=1, le=10**13)
+    steps: int = option(500_000, "Environment steps, repeats included, rounded up to whole rollouts", ge=1, le=10**13)
     episodes: PositiveInt | None = option(None, "Ends training once this many are learnt from, if steps last", le=10**9)
     device: str = option("auto", "cpu, cuda or cuda:N; auto takes a GPU if there is one")
     compile: bool | Literal["auto"] = option("auto", "Compile the steps; auto does where the run repays it")
@@ -145,9 +145,11 @@ def resolve(settings: Settings, unused: set[str] | None = None) -> RunConfig:
     options = _by_component(settings.values)
     env = _env_recipe(settings.values["env"], options)
     _refuse_untrusted_imports(env, settings, plugins)
-    options = _by_component(dict(dotted(env.make().defaults())) | settings.values)
+    chosen = settings.values.get("learner", DEFAULT_LEARNER)
+    usual = dict(dotted(_recipe(Learner, chosen, {}).cls.defaults)) | dict(dotted(env.make().defaults()))
+    options = _by_component(usual | settings.values)
     general = options.pop("", {})
-    learner = _recipe(Learner, settings.values.get("learner", DEFAULT_LEARNER), options)
+    learner = _recipe(Learner, chosen, options)
     methods = [_recipe(Method, item, options) for item in method_items(settings.values.get("method"))]
     config = RunConfig(
         env=env,

@@ -172,7 +172,7 @@ class RunFolder:
             with zipfile.ZipFile(self.checkpoint) as archive:
                 if archive.testzip():  # torch.load ignores the checksums
                     raise zipfile.BadZipFile
-            checkpoint = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
+            checkpoint = torch.load(self.checkpoint, map_location="cpu", weights_only=True, mmap=True)
             version = checkpoint["format"]
         except Exception as error:
             raise UsageError(

@@ -59,7 +59,7 @@ class Run:
     @cached_property
     def policy(self) -> Policy:
         """The frozen policy, on the CPU: a TensorDictModule that also has `reset` and `act` for NumPy."""
-        return Policy(self._training.learner, self._training.env)
+        return Policy(self._training.learner, self._training.env, self._training.config.eval.adapt)
 
     @cached_property
     def _training(self) -> Training:
@@ -97,17 +97,17 @@ class Run:
         return result
 
     def export(self, out: str | Path | None = None, **keys: Any) -> Path:
-        """Write the policy with `torch.export`. It acts as the run was evaluated, unless `eval.actions` differs."""
+        """Write the policy with `torch.export`. It acts as the run was evaluated, unless `eval.*` differs."""
         changes = dict(dotted(keys))
-        for key in changes.keys() - {"eval.actions"}:
-            raise UsageError(f"Exporting takes out, eval.actions and plugins, but not {key}.")
+        for key in changes.keys() - {"eval.actions", "eval.adapt"}:
+            raise UsageError(f"Exporting takes out, eval.actions, eval.adapt and plugins, but not {key}.")
         path, training = Path(out or self.path / "policy.pt2").expanduser(), self._training
         if path.exists():
             raise UsageError(f"{path} already exists, and is never overwritten: remove it, or name a new file in out.")
         if path.suffix != ".pt2":
             raise UsageError(f"torch expects the name of an exported file to end in .pt2: write out={path}.pt2")
-        actions = Eval(actions=changes.get("eval.actions", training.config.eval.actions)).actions
-        content = export_policy(training.learner, training.env, actions == "greedy")
+        how = Eval(**training.config.eval.options() | {key.removeprefix("eval."): x for key, x in changes.items()})
+        content = export_policy(training.learner, training.env, how.actions == "greedy", how.adapt)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomically(path) as file:

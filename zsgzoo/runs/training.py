@@ -150,11 +150,13 @@ class Training:
         if self.plan.device.startswith("cuda"):
             generators["cuda"] = torch.cuda.get_rng_state(self.plan.device)
         state = {"learner": self.learner.state_dict(), "generators": generators}
+        state["experience"] = self.learner.kept_experience()
         return {"steps": self.learner.steps_done, "plan": asdict(self.plan), **state}
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         """Put a started learner in the state of a checkpoint."""
         load_learner(self.learner, checkpoint["learner"])
+        self.learner.restore_experience(checkpoint["experience"])
         if self.learner.is_done:  # no step will run again to say how it ran
             self.plan.steps = checkpoint["plan"]["steps"]
         torch.set_rng_state(checkpoint["generators"]["cpu"])

@@ -21,7 +21,7 @@ from zsgzoo.studies.stacks import Stacking
 TIMING_SECONDS = 120.0
 SECONDS_PER_CELL = 0.3
 # An iteration that computes more activations than this takes seconds, so a part of one is timed.
-MOST_TIMED_ACTIVATIONS = 10**8
+MOST_TIMED_ACTIVATIONS = 3 * 10**8
 
 
 def preview(study: Path, cells: list[tuple[Entry, RunConfig, list[int], Stacking]], at_once: int) -> Group:
@@ -86,9 +86,9 @@ class _Timer:
 
 def _seconds_per_step(training: Training) -> float:
     learner, config = training.learner, training.config
-    if learner.steps_per_iteration * learner.agent.activations > MOST_TIMED_ACTIVATIONS:
-        shorter = replace(config.learner, options=config.learner.options | learner.shortened())
-        training = Training(replace(config, learner=shorter))
+    computed = training.workload.updates / training.iterations * training.workload.minibatch * learner.agent.activations
+    if changes := learner.steady() | (learner.shortened() if computed > MOST_TIMED_ACTIVATIONS else {}):
+        training = Training(replace(config, learner=replace(config.learner, options=config.learner.options | changes)))
     times: list[float] = []
     with training.started() as learner:
         while sum(times[1:]) < SECONDS_PER_CELL and sum(times) < 10 * SECONDS_PER_CELL:

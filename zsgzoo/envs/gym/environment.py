@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import gymnasium
 import pydantic
@@ -47,6 +47,8 @@ class GymEnvironment(Environment):
 
     name = "gym"
     variants = "a Gymnasium id, such as CartPole-v1 or my_module:MyEnv-v0"
+    repeats_itself: ClassVar[bool] = False
+    """Whether what `make` gives follows the option `repeat` already, as one does that draws only the last step."""
 
     train: dict[str, Any] = option({}, "Each factor's value, list of choices, or range {low: A, high: B}.")
     validation: dict[str, Any] = option({}, "The factors that differ from training's in validation.")
@@ -55,6 +57,8 @@ class GymEnvironment(Environment):
     train_seeds: int = option(MOST_TRAIN_SEEDS, "How many reset seeds training sees.", ge=1, le=MOST_TRAIN_SEEDS)
     apply: str = option("attributes", "Where factors go: attributes, constructor, options or module:function.")
     kwargs: dict[str, Any] = option({}, "Fixed constructor arguments.")
+    frames: int = option(1, "Observations stacked into one; an episode's first fills the stack.", ge=1, le=64)
+    repeat: int = option(1, "Steps that each action lasts. Budgets and time limits count them all.", ge=1, le=1000)
     critic_only: list[str] = option([], "Observation keys that the policy does not see.")
     success: Literal["auto"] | bool = option("auto", "Whether episodes report success; auto plays one to see.")
     max_steps: int | None = option(
@@ -99,6 +103,10 @@ class GymEnvironment(Environment):
     def is_success(self, env: gymnasium.Env, last: LastStep) -> bool:
         """Whether the episode that has just ended succeeded."""
         return simulator.success_in_info(env, last)
+
+    def usual_factors(self) -> dict[str, dict[str, Any]]:
+        """For each split, the factors that hold where no option names them."""
+        return {}
 
     def imports(self) -> list[str]:
         return sorted({sources.module_to_import(self.variant), sources.module_to_import(self.apply)} - {""})
@@ -185,14 +193,24 @@ class GymEnvironment(Environment):
             raise UsageError(f"Cannot make {self.label}: {explain(error).rstrip('.')}.{fix}") from error
         if not isinstance(env, gymnasium.Env):
             raise UsageError(f"The `make` of {self.label} must return a gymnasium.Env, not {env!r}.")
-        return env
+        try:
+            return simulator.wrapped(env, self._repeat_outside, self.frames)
+        except Exception as error:
+            raise UsageError(f"{self.label} cannot stack its observations ({explain(error)}): use frames=1.") from error
+
+    @property
+    def _repeat_outside(self) -> int:
+        return 1 if self.repeats_itself else self.repeat
 
     @cached_property
     def _splits(self) -> Splits:
         held_out = {"validation": self.validation, "test": self.test}
         held_out |= {f"test_{name}": factors for name, factors in self.tests.items()}
-        unstated = {name for factors in held_out.values() for name in factors} - self.train.keys()
-        train = self.train | {name: self._own_value(name) for name in sorted(unstated)}
+        usual = self.usual_factors()
+        held_out = {split: usual.get(split, {}) | held_out.get(split, {}) for split in held_out | usual}
+        train = held_out.pop("train", {}) | self.train
+        unstated = {name for factors in held_out.values() for name in factors} - train.keys()
+        train |= {name: self._own_value(name) for name in sorted(unstated)}
         return Splits(self.name, {"train": train, **held_out}, self.train_seeds)
 
     def _own_value(self, name: str) -> Any:
@@ -206,24 +224,26 @@ class GymEnvironment(Environment):
 
     def _read(self, env: gymnasium.Env) -> Findings:
         try:
-            spec, parts = spaces.describe(env, self.critic_only)
+            spec, parts = spaces.describe(env, self.critic_only, self.frames)
         except UsageError as error:
             raise UsageError(f"{self.label}: {error}") from None
         test = self._override("is_success") or (simulator.ends_with_reward if spaces.is_minigrid(env) else None)
         recipe = Recipe(
             make=self._override("make") or self._registered_factory(),
             kwargs=self.kwargs,
+            repeat=self._repeat_outside,
+            frames=self.frames,
             route=self.apply,
             apply_context=self._context_function(),
             is_success=None if self.success is False else test or simulator.success_in_info,
-            max_steps=self.max_steps or (math.inf if probe.has_time_limit(env) else DEFAULT_MAX_STEPS),
+            max_steps=(self.max_steps or (math.inf if probe.has_time_limit(env) else DEFAULT_MAX_STEPS)) / self.repeat,
             parts=parts,
             row=spaces.row_type(spec),
             sizes=simulator.space_sizes(env),
             registration=None if sources.module_to_import(self.variant) else probe.registration(env),
         )
         has_success = test is not None if self.success == "auto" else self.success
-        spec = replace(spec, has_success=has_success)
+        spec = replace(spec, has_success=has_success, repeat=self.repeat)
         return Findings(spec, recipe, env.action_space, type(env.unwrapped), env.metadata)
 
     @cached_property

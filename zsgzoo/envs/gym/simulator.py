@@ -49,6 +49,8 @@ class Recipe:
 
     make: Callable[..., gymnasium.Env]
     kwargs: dict[str, Any]
+    repeat: int
+    frames: int
     route: str
     """`constructor` or `options` if factors go there, besides going to `apply_context`."""
     apply_context: Callable[[gymnasium.Env, dict[str, Any]], object] | None
@@ -60,6 +62,28 @@ class Recipe:
     sizes: object
     registration: EnvSpec | None
     """The id's entry in Gymnasium's registry, which a worker lacks if a script or notebook made it."""
+
+
+class Repeated(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Takes each action for some steps, or until the episode ends, and sums their rewards."""
+
+    def __init__(self, env: gymnasium.Env, steps: int) -> None:
+        super().__init__(env)
+        self.steps = steps
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for _ in range(self.steps):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info
+
+
+def wrapped(env: gymnasium.Env, repeat: int, frames: int) -> gymnasium.Env:
+    env = Repeated(env, repeat) if repeat > 1 else env
+    return gymnasium.wrappers.FrameStackObservation(env, frames) if frames > 1 else env
 
 
 class Simulator:
@@ -84,9 +108,9 @@ class Simulator:
             self._remake(factors)
         self.factors, self.steps = wanted, 0
         if recipe.apply_context:
-            before = set(vars(self.env))
-            recipe.apply_context(self.env, factors)
-            self._check_wrapper_untouched(vars(self.env).keys() - before)
+            before = set(vars(self.made))
+            recipe.apply_context(self.made, factors)
+            self._check_wrapper_untouched(vars(self.made).keys() - before)
         options = nest(factors, {}) if recipe.route == "options" else None
         obs, self.info = self.env.reset(seed=seed, options=options)
         if recipe.apply_context is set_attributes:
@@ -106,7 +130,7 @@ class Simulator:
         if not (terminated or truncated or self.steps >= self.recipe.max_steps):
             return None
         last, test = (LastStep(obs, reward, bool(terminated), not terminated, self.info), self.recipe.is_success)
-        return last.terminated, bool(test and test(self.env, last))
+        return last.terminated, bool(test and test(self.made, last))
 
     def render(self, _: None) -> np.ndarray:
         picture = np.array(self.env.render())
@@ -131,7 +155,8 @@ class Simulator:
 
     def _remake(self, factors: dict[str, Any]) -> None:
         self.close()
-        self.env = self.recipe.make(**nest(factors if self.recipe.route == "constructor" else {}, self.recipe.kwargs))
+        self.made = self.recipe.make(**nest(factors if self.recipe.route == "constructor" else {}, self.recipe.kwargs))
+        self.env = wrapped(self.made, self.recipe.repeat, self.recipe.frames)
         if space_sizes(self.env) != self.recipe.sizes:
             raise UsageError(
                 "This context changes the size of the observations or actions, so one policy cannot play "
@@ -140,7 +165,7 @@ class Simulator:
 
     def _check_wrapper_untouched(self, new_attributes: set[str]) -> None:
         for name in new_attributes:
-            if self.env is not self.env.unwrapped and hasattr(self.env.unwrapped, name):
+            if self.made is not self.env.unwrapped and hasattr(self.env.unwrapped, name):
                 raise UsageError(f"Setting env.{name} changes only a wrapper: set env.unwrapped.{name}.")
 
     def _check_attributes_survived(self) -> None:

@@ -20,7 +20,7 @@ def is_minigrid(env: gymnasium.Env) -> bool:
     return any(base.__name__ == "MiniGridEnv" for base in type(env.unwrapped).__mro__)
 
 
-def describe(env: gymnasium.Env, critic_only: list[str]) -> tuple[Spec, tuple[Part, ...]]:
+def describe(env: gymnasium.Env, critic_only: list[str], frames: int = 1) -> tuple[Spec, tuple[Part, ...]]:
     """The spec, and how to read each of its fields from an observation."""
     fields: dict[str, Field] = {}
     parts = []
@@ -28,8 +28,8 @@ def describe(env: gymnasium.Env, critic_only: list[str]) -> tuple[Spec, tuple[Pa
         key = "_".join(map(str, path)).replace(".", "_") or "obs"
         if key in fields:
             raise UsageError(f"Two parts of the observation are both called '{key}' once flattened: rename one.")
-        field, axes = _field(key, space, _holds_symbols(env, space))
-        fields[key] = replace(field, critic_only=key in critic_only)
+        field, axes = _field(key, space, _holds_symbols(env, space), frames > 1)
+        fields[key] = replace(field, critic_only=key in critic_only, frames=frames)
         start = int(space.start) if isinstance(space, spaces.Discrete) else 0
         parts.append(Part(column(key), path, space.shape or (), axes, start))
     for key in set(critic_only) - fields.keys():
@@ -71,10 +71,10 @@ def _leaves(space: gymnasium.Space, path: Path) -> Iterator[tuple[Path, gymnasiu
 def _holds_symbols(env: gymnasium.Env, space: gymnasium.Space) -> bool:
     """MiniGrid declares its symbol maps just as it does pixels, but they have one entry for each cell."""
     grid: Any = env.unwrapped
-    return is_minigrid(env) and (space.shape or ())[:2] in [(grid.agent_view_size,) * 2, (grid.width, grid.height)]
+    return is_minigrid(env) and (space.shape or ())[-3:-1] in [(grid.agent_view_size,) * 2, (grid.width, grid.height)]
 
 
-def _field(key: str, space: gymnasium.Space, symbols: bool) -> tuple[Field, tuple[int, ...]]:
+def _field(key: str, space: gymnasium.Space, symbols: bool, is_stack: bool) -> tuple[Field, tuple[int, ...]]:
     if isinstance(space, spaces.Discrete):
         return Field("index", (), count=int(space.n)), ()
     if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):
@@ -86,7 +86,7 @@ def _field(key: str, space: gymnasium.Space, symbols: bool) -> tuple[Field, tupl
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= len(shape) <= 4):
         return Field("vector", (math.prod(shape),)), axes
     channels_first = len(shape) == 3 and shape[2] > 4 and shape[0] < min(shape[1:]) and not symbols
-    if channels_first or len(shape) == 4:  # the latter is a stack of frames
+    if channels_first or is_stack or len(shape) == 4:  # the latter is a stack of frames
         axes = (1, 2, 0, *axes[3:])
     height, width, *channels = (shape[axis] for axis in axes)
     return Field("grid" if symbols else "image", (height, width, math.prod(channels))), axes

@@ -24,6 +24,7 @@ from zsgzoo.errors import UsageError
 
 START_SECONDS = 120.0
 CLOSE_SECONDS = 3.0
+WITHOUT_TORCH = "zsgzoo.envs.simulators."
 
 
 class WorkerError(Exception):
@@ -36,8 +37,9 @@ class WorkerError(Exception):
 
 def pack(recipe: simulator.Recipe) -> bytes:
     """What a worker needs to build its simulators, with the code that it cannot import, or not cheaply."""
+    games = [module for name, module in list(sys.modules.items()) if name.startswith(WITHOUT_TORCH)]
     already = cloudpickle.list_registry_pickle_by_value()
-    modules = [module for module in (simulator, *plugin_files().values()) if module.__name__ not in already]
+    modules = [module for module in (simulator, *games, *plugin_files().values()) if module.__name__ not in already]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

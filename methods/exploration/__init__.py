@@ -1,0 +1,1 @@
+"""Ways to see more of the training contexts. No bonus enters a reported return."""

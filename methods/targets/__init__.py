@@ -1,0 +1,1 @@
+"""Changes to what the value is fitted to."""

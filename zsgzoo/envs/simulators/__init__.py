@@ -1,0 +1,1 @@
+"""Outside simulators as Gymnasium environments. Workers receive these modules by value, so none imports torch."""
