@@ -38,6 +38,17 @@ TINY = {
     "compile": False,
 }
 
+TINY_REPLAY = {"envs": 8, "rollout": 8, "batch": 16, "replay_ratio": 1 / 32, "warmup": 0}
+
+
+def tiny(learner="ppo"):
+    """TINY, under any learner that plays."""
+    if learner not in ("sac", "dqn"):
+        return TINY
+    own = {f"{learner}.{key}": value for key, value in TINY_REPLAY.items()}
+    return {key: value for key, value in TINY.items() if not key.startswith("ppo.")} | own | {"learner": learner}
+
+
 BUILT_IN_METHODS = [name for name, cls in Method.registered().items() if cls.__module__.startswith("zsgzoo.methods")]
 
 
@@ -77,7 +88,7 @@ def by_env(rows, dtype=torch.float32):
 
 
 def training(env="cartpole", **keys):
-    return Training(resolve(Settings().overridden({**TINY, "env": env}).overridden(keys)))
+    return Training(resolve(Settings().overridden({**tiny(keys.get("learner")), "env": env}).overridden(keys)))
 
 
 def trained(env="cartpole", micro_batch=None, **keys):
@@ -130,7 +141,7 @@ def first_minibatch(learner, update="update"):
 
 def reached(loss, root):
     """The names of the parameters that a loss gives a gradient other than zero."""
-    named = dict(root.named_parameters())
+    named = {name: parameter for name, parameter in root.named_parameters() if parameter.requires_grad}
     gradients = torch.autograd.grad(loss.mean(), list(named.values()), retain_graph=True, allow_unused=True)
     return {name for name, gradient in zip(named, gradients, strict=True) if gradient is not None and gradient.any()}
 

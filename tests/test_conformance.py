@@ -8,7 +8,7 @@ from helpers import extra
 from tasks import Lengths
 
 import zsgzoo
-from zsgzoo import Chain, Choice, Environment, Factors, Integers, Method
+from zsgzoo import Chain, Choice, Environment, Factors, Integers, Learner, Method
 from zsgzoo.conformance import methods
 from zsgzoo.envs import CartPole
 
@@ -26,8 +26,24 @@ def untimed(monkeypatch):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_conforms_and_traces(name):
     report = zsgzoo.check(name)
-    assert report
+    assert report, report.failures
     assert all(finding.detail.startswith("Yes") for finding in report.findings if finding.check == "compiles")
+
+
+# Those that are published with replay, or are meant to run under it as the same classes.
+UNDER_REPLAY = "rad mixreg curl dbc mico pse l2 dropout recurrent drq svea soda secant pad dribo misa darl inda exda"
+UNDER_REPLAY += " munchausen averaged_dqn discount_reg noisy_net bootstrapped sunrise count_bonus rnd smirl"
+OTHER_LEARNERS = {"sac": "distracting", "dqn": "maze", "a2c": "maze", "imitation": "jumping"}
+
+
+@pytest.mark.parametrize("name", UNDER_REPLAY.split())
+def test_a_method_conforms_under_every_other_learner_that_it_declares(name, monkeypatch):
+    monkeypatch.setattr(methods.MethodChecks, "compiles", lambda self: None)  # most of the time, and shown above
+    hosts = Learner.hosts_of(Method.named(name))
+    assert {"sac", "dqn"} <= {*hosts}
+    for learner in {*hosts} & OTHER_LEARNERS.keys():
+        report = zsgzoo.check(name, learner=learner, env=OTHER_LEARNERS[learner])
+        assert report, report.failures
 
 
 @pytest.mark.parametrize("name", [*ENVIRONMENTS, "gym:CartPole-v1"])

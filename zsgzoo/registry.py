@@ -18,7 +18,7 @@ ENTRY_POINT_GROUP = "zsgzoo.plugins"
 # Components share the namespace of config keys, since their options sit under their names.
 RESERVED = frozenset(
     "env learner method seed seeds steps episodes out device compile threads jobs plugins launcher "  # noqa: SIM905
-    "net eval wandb slurm ray report none arms arm baseline per_env init_from checkpoint_seconds changed_code "
+    "net eval wandb slurm ray report none arms arm baseline per_env when init_from checkpoint_seconds changed_code "
     "runs_per_gpu dry_run precision stack".split()
 )
 

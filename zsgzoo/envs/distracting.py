@@ -50,8 +50,15 @@ class Distracting(TensorEnvironment):
 
     def splits(self, seed: int) -> dict[str, ContextSet]:
         train = Factors(background=Integers(0, self.train_backgrounds), brightness=self.brightness)
-        validation, test = (Factors(background=Integers(n * HELD_OUT, (n + 1) * HELD_OUT), brightness=1.0) for n in (1, 2))
-        return {"train": train, "validation": validation, "test": test, "test_easy": test.but(brightness=self.brightness)}
+        validation, test = (
+            Factors(background=Integers(n * HELD_OUT, (n + 1) * HELD_OUT), brightness=1.0) for n in (1, 2)
+        )
+        return {
+            "train": train,
+            "validation": validation,
+            "test": test,
+            "test_easy": test.but(brightness=self.brightness),
+        }
 
     def shortest_limit(self) -> int:
         return EPISODE

@@ -18,7 +18,7 @@ from zsgzoo.learners import Learner
 from zsgzoo.method import Method
 from zsgzoo.options import Configurable, option
 from zsgzoo.registry import Plugin, canonical, installed_modules, load_plugin
-from zsgzoo.runs.settings import STUDY_KEYS, Axis, Settings, dotted, plugin_list
+from zsgzoo.runs.settings import STUDY_KEYS, Axis, Settings, dotted, parse_value, plugin_list
 from zsgzoo.runs.tracking import Wandb
 
 T = TypeVar("T", bound=Configurable)
@@ -136,7 +136,7 @@ def resolve(settings: Settings, unused: set[str] | None = None) -> RunConfig:
     arms = settings.arms()
     if len(arms) > 1:
         raise UsageError(f"This config has several arms: use compare, or pick one with arm={'|'.join(arms)}.")
-    settings = for_environment(*arms.values())
+    settings = _for_its_options(for_environment(*arms.values()))
     for key, value in settings.values.items():
         if isinstance(value, Axis):
             raise UsageError(f"{key} has several values, which only compare takes. A list needs brackets: [a,b].")
@@ -191,6 +191,20 @@ def for_environment(settings: Settings) -> Settings:
         Environment.named(name.partition(":")[0])
     plain = settings.without(*(f"per_env.{name}" for name in entries))
     return entries.get(label, plain) if isinstance(label, str) else plain
+
+
+def _for_its_options(settings: Settings) -> Settings:
+    """The settings with the first entry of `when`, such as `cartpole.train=R`, that their environment meets."""
+    env, entries = settings.values.get("env"), settings.group("when")
+    name = env.partition(":")[0] if isinstance(env, str) else getattr(env, "name", None)
+    met = []
+    for condition, entry in entries.items():
+        key, equals, text = condition.partition("=")
+        if not (equals and (declared := declared_option(key)) and key.partition(".")[0] in Environment.registered()):
+            raise UsageError(f"when.{condition} is not valid: write an environment's option, as in cartpole.train=R.")
+        if key.partition(".")[0] == name and settings.values.get(key, declared.default) == parse_value(key, text):
+            met.append(entry)
+    return met[0] if met else settings.without("when")
 
 
 def method_items(value: Any) -> list[Any]:

@@ -54,7 +54,7 @@ class Settings:
     def group(self, name: str) -> dict[str, "Settings"]:
         """For each entry of the mapping `name`, these settings with the entry's keys in place of the mapping.
 
-        An entry's keys beat the rest of its file, one by one under `per_env`, and the user's keys beat both.
+        An entry's keys beat the rest of its file, and keys that the user gave beat both.
         """
         prefix, entries = f"{name}.", {}
         common = self.without(*(key for key in self.values if key.startswith(prefix)))
@@ -66,9 +66,6 @@ class Settings:
             own = dict(dotted(entry or {}))
             for shared in {key.partition(".")[0] for key in own} & _STUDY_WIDE:
                 raise UsageError(f"{key} sets {shared}, which holds for a whole study: move it to the top level.")
-            for env in own.keys() & common.values.keys():
-                if env.startswith("per_env.") and all(isinstance(x, Mapping) for x in (own[env], common.values[env])):
-                    own[env] = dict(dotted(common.values[env])) | dict(dotted(own[env]))
             if key in self.from_file:
                 typed = {k: value for k, value in common.values.items() if k not in self.from_file}
                 values, from_file = common.values | own | typed, (self.from_file | own.keys()) - typed.keys()
