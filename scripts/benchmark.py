@@ -72,7 +72,8 @@ def train(job: Job, through: str, is_cold: bool = False) -> Figures:
     # A stacked run's seconds are its share of the stack's, so its own speed is that of all the seeds together.
     rows = [{"step": 0, "seconds": 0}, *(row for row in map(json.loads, log) if "seconds" in row)]
     first, last = rows[job.warm_up], rows[-1]
-    return {"steps_per_second": round((last["step"] - first["step"]) / (last["seconds"] - first["seconds"]))} | figures
+    rate = (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
+    return {"steps_per_second": round(rate, 3 if rate < 100 else None)} | figures
 
 
 def train_peer(job: Job, peer: str) -> Figures:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+FAMILIES = ("gym", "procgen", "dmc", "atari")
 EXTRAS = {"procgen": "envpool", "halfcheetah": "mujoco", "hopper": "mujoco"}
 
 
@@ -92,10 +93,10 @@ GPU = {
 }
 
 
-def registered(kind: str) -> list[str]:
+def cards(kind: str) -> list[dict[str, Any]]:
     """Asked of another process, as a child's peak memory starts from its parent's."""
     command = [sys.executable, "-m", "zsgzoo", "list", kind, "--json"]
-    return [entry["name"] for entry in json.loads(subprocess.run(command, capture_output=True, check=True).stdout)]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 def _eager(env: str, **settings: Any) -> Job:
@@ -103,15 +104,17 @@ def _eager(env: str, **settings: Any) -> Job:
 
 
 def environments() -> dict[str, Job]:
-    return {f"env/{name}": _eager(name) for name in registered("envs") if name not in ("gym", "procgen")}
+    names = [card["name"] for card in cards("envs") if card["name"] not in FAMILIES]
+    return {f"env/{name}": _eager(name) for name in names}
 
 
 def learners() -> dict[str, Job]:
-    return {f"learner/{name}": _eager("jumping", learner=name) for name in registered("learners")}
+    return {f"learner/{name}": _eager("jumping", learner=name) for name in ("a2c", "imitation", "ppo")}
 
 
 def methods() -> dict[str, Job]:
-    return {f"method/{name}": _eager("maze", method=name) for name in ["none", *registered("methods")]}
+    names = [card["name"] for card in cards("methods") if "ppo" in card["learners"]]
+    return {f"method/{name}": _eager("maze", method=name) for name in ["none", *names]}
 
 
 GROUPS = {

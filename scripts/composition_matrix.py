@@ -5,6 +5,7 @@ from itertools import combinations
 from pathlib import Path
 
 from zsgzoo.errors import UsageError
+from zsgzoo.learners import Learner
 from zsgzoo.method import Method
 from zsgzoo.runs.config import resolve
 from zsgzoo.runs.settings import Settings
@@ -13,6 +14,11 @@ from zsgzoo.runs.training import Training
 SHORT_RUN = {
     "steps": 128,
     "ppo": {"envs": 8, "rollout": 8, "epochs": 1, "minibatches": 2},
+    "dqn": {"envs": 8, "rollout": 8, "batch": 16, "replay_ratio": 1 / 32, "warmup": 0, "sequence": 4},
+    "exda": {"epochs": 1},
+    "inda": {"epochs": 1},
+    "secant": {"expert_share": 0.5},
+    "pad": {"copies": 2},
     "ppg": {"epochs": 1, "minibatches": 1},
     "maze": {"train_levels": 4, "size": 5},
     "eval": {"episodes": 2},
@@ -21,14 +27,16 @@ SHORT_RUN = {
     "compile": False,
 }
 
+NO_LEARNER = "no learner has what both need"
+
 INTRODUCTION = """# Which methods combine
 
 Join names with `+`, in any order: `method=drac+ibac_sni+plr`. Hooks run by declared stage and then by name,
 so `a+b` and `b+a` give the same weights. A pair is refused, before training, only if both methods decide
-the same thing.
+the same thing, or need what cannot go together.
 
-`python scripts/composition_matrix.py` writes this page. It trains each pair on `maze` for two iterations
-and evaluates it; that a pair trains says nothing of whether it helps.
+`python scripts/composition_matrix.py` writes this page. It trains each pair on `maze` for two iterations,
+under PPO or else DQN, and evaluates it; that a pair trains says nothing of whether it helps.
 """
 
 
@@ -41,8 +49,12 @@ def built_in() -> dict[str, str]:
 
 def refusal(methods: tuple[str, ...], env: str = "maze") -> str | None:
     """Why these methods are refused, or None once they have trained. Any later failure is raised."""
+    hosts = set.intersection(*({*Learner.hosts_of(Method.named(name))} for name in methods))
+    if not hosts:
+        return NO_LEARNER
+    keys = SHORT_RUN | {"env": env, "method": methods, "learner": "ppo" if "ppo" in hosts else "dqn"}
     try:
-        training = Training(resolve(Settings().overridden({**SHORT_RUN, "env": env, "method": methods}), unused=set()))
+        training = Training(resolve(Settings().overridden(keys), unused=set()))
     except UsageError as error:
         return str(error)
     with training.started() as learner:

@@ -17,11 +17,12 @@ INTRODUCTION = """# Methods
 
 Each card is also printed by `zsgzoo show NAME`. `python scripts/method_cards.py` writes this page from the
 methods' docstrings. Whether a method helps is in [results](results.md), and what it combines with in
-[composition](composition.md). The presets `procgen_*` hold the papers' settings: see `zsgzoo list presets`.
+[composition](composition.md). The presets `procgen_*`, `dmc_*` and `atari_*` hold the papers' settings: see `zsgzoo list presets`.
 
-Cost is the time of an iteration relative to plain PPO's, at default options, by `python scripts/method_costs.py`
+Cost is the time of an iteration relative to plain PPO's, or DQN's where PPO cannot host it, at default options, by `python scripts/method_costs.py`
 on the machine of [performance](performance.md). On `maze` it is the median of 9 iterations. On Procgen it is one
-iteration with the IMPALA network, good to about 0.1. Validation for `early_stopping` is not included.
+iteration with the IMPALA network, good to about 0.1. Validation for `early_stopping`, the student of `secant`, the last
+phase of `exda` and the adapting of `pad` in evaluation are not included.
 """
 
 AUGMENTATIONS = """## Augmentations
@@ -47,7 +48,9 @@ def _default(option: dict[str, object]) -> str:
 
 def _card(name: str) -> list[str]:
     found = card(Method.named(name))
-    declared = {key.title(): ", ".join(found[key]) for key in ("needs", "claims", "conflicts") if found[key]}
+    declared = {
+        key.title(): ", ".join(found[key]) for key in ("learners", "needs", "claims", "conflicts") if found[key]
+    }
     facts = [f"- **{label}:** {text}" for label, text in (found["sections"] | declared).items()]
     options = [[f"`{option['key']}`", f"`{_default(option)}`", option["help"]] for option in found["options"]]
     table = _table(["Option", "Default", "Meaning"], options) if options else []
@@ -56,7 +59,10 @@ def _card(name: str) -> list[str]:
 
 def page() -> str:
     with (ROOT / "results" / "method_costs.csv").open() as file:
-        costs = {name: [f"{float(cost):.2f}" for cost in row] for name, *row in list(csv.reader(file))[1:]}
+        costs = {
+            name: [f"{float(cost):.2f}" if cost else "not timed" for cost in row]
+            for name, *row in list(csv.reader(file))[1:]
+        }
     families = built_in()
     overview: list[list[object]] = [
         [f"[{name}](#{name})", family, card(Method.named(name))["summary"], *costs[name]]

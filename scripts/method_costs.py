@@ -1,6 +1,6 @@
 """Each method's time for an iteration, relative to plain PPO's: python scripts/method_costs.py [METHOD...]
 
-Iterations alternate with PPO's, so that a machine's drift affects both alike, and the median ratio is given.
+A method that PPO cannot host is timed beside DQN. Iterations alternate with the bare learner's, so that a machine's drift affects both alike, and the median ratio is given.
 Both run eagerly, as compile=auto has them. Procgen's rollout is cut to 16 steps and one minibatch, which
 keeps the work for each sample. Writes results/method_costs.csv if no method is named.
 """
@@ -19,17 +19,18 @@ from zsgzoo.runs.settings import Settings
 from zsgzoo.runs.training import Training
 
 # For each environment: the timed iterations, and the settings. A phase follows every rollout, so that it counts.
+EVERY_ROLLOUT = {"ppg.rollouts": 1, "inda.frames": 1, "exda.frames": 1, "dqn.warmup": 0, "dqn.capacity": 10_000}
 ENVIRONMENTS: dict[str, tuple[int, dict[str, Any]]] = {
-    "maze": (9, {"threads": 1, "ppg.rollouts": 1}),
+    "maze": (9, {"threads": 1} | EVERY_ROLLOUT),
     "procgen:coinrun": (
         1,
-        {"threads": 2, "ppo.rollout": 16, "ppo.minibatches": 1, "ppg.rollouts": 1, "ppg.minibatches": 1},
+        {"threads": 2, "ppo.rollout": 16, "ppo.minibatches": 1, "ppg.minibatches": 1} | EVERY_ROLLOUT,
     ),
 }
 
 
-def training(env: str, method: str) -> Training:
-    keys = {"env": env, "method": method, "steps": 10**9, "device": "cpu", "compile": False}
+def training(env: str, learner: str, method: str) -> Training:
+    keys = {"env": env, "learner": learner, "method": method, "steps": 10**9, "device": "cpu", "compile": False}
     return Training(resolve(Settings(keys | ENVIRONMENTS[env][1]), unused=set()))
 
 
@@ -41,10 +42,11 @@ def seconds(learner: Learner) -> float:
 
 def relative_costs(env: str, methods: list[str]) -> dict[str, float]:
     costs = {}
-    with training(env, "none").started() as plain:
-        seconds(plain)
+    with training(env, "ppo", "none").started() as ppo, training(env, "dqn", "none").started() as dqn:
+        seconds(ppo), seconds(dqn)
         for method in methods:
-            with training(env, method).started() as learner:
+            plain = ppo if "ppo" in Learner.hosts_of(Method.named(method)) else dqn
+            with training(env, plain.name, method).started() as learner:
                 seconds(learner)
                 ratios = [seconds(learner) / seconds(plain) for _ in range(ENVIRONMENTS[env][0])]
             costs[method] = round(statistics.median(ratios), 2)

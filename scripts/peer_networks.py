@@ -23,3 +23,8 @@ def small_cnn() -> nn.Sequential:
     for convolution in (nn.Conv2d(3, 16, 2, 2), nn.Conv2d(16, 16, 3), nn.Conv2d(16, 32, 3, 2)):
         layers.extend([convolution, nn.ReLU()])
     return layers.extend([nn.Flatten(), nn.Linear(288, 128), nn.ReLU()])
+
+
+def sac_cnn() -> nn.Sequential:
+    layers = [layer for first in (1, 0, 0, 0) for layer in (nn.Conv2d(9 if first else 32, 32, 3, 1 + first), nn.ReLU())]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 35 * 35, 50), nn.LayerNorm(50), nn.Tanh())

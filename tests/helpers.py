@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from zsgzoo.engine.rehearsal import rehearsal
+from zsgzoo.learners import Learner
 from zsgzoo.learners.ppo import PPO
 from zsgzoo.method import Method
 from zsgzoo.metrics import Metrics
@@ -38,7 +39,7 @@ TINY = {
     "compile": False,
 }
 
-TINY_REPLAY = {"envs": 8, "rollout": 8, "batch": 16, "replay_ratio": 1 / 32, "warmup": 0}
+TINY_REPLAY = {"envs": 8, "rollout": 8, "batch": 16, "replay_ratio": 1 / 32, "warmup": 0, "n_step": 1}
 
 
 def tiny(learner="ppo"):
@@ -50,6 +51,13 @@ def tiny(learner="ppo"):
 
 
 BUILT_IN_METHODS = [name for name, cls in Method.registered().items() if cls.__module__.startswith("zsgzoo.methods")]
+
+
+def host_of(method, env):
+    """PPO, or else the off-policy learner for that environment's actions."""
+    if "ppo" in Learner.hosts_of(Method.named(method)):
+        return "ppo"
+    return "sac" if env in ("pendulum", "distracting") else "dqn"
 
 
 def missing(reason):

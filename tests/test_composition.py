@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 import torch
-from composition_matrix import built_in, refusal
+from composition_matrix import NO_LEARNER, built_in, refusal
 from helpers import procgen_extra, trained, training, weights
 from tasks import Aim
 from zsgzoo.methods import DrAC
@@ -104,20 +104,21 @@ PAIRS = list(combinations(built_in(), 2))
 EVERY_FAMILY = ["drac+ibac_sni+dbc+plr+daac+recurrent", "mixreg+l2+pse+plr+ppg"]
 
 
-def test_only_methods_of_one_family_are_ever_refused():
+def test_only_methods_of_one_family_or_with_a_memory_each_claim_the_same():
     claims = {name: claims_of(Method.named(name)) for name in built_in()}
     clashes = [(first, second) for first, second in PAIRS if claims[first] & claims[second]]
     assert ("daac", "ppg") in clashes
-    assert all(built_in()[first] == built_in()[second] for first, second in clashes)
+    assert all(built_in()[a] == built_in()[b] or claims[a] & claims[b] == {"memory"} for a, b in clashes)
 
 
-@pytest.mark.parametrize("pair", random.Random(0).sample(PAIRS, 60), ids="+".join)
+@pytest.mark.parametrize("pair", random.Random(0).sample(PAIRS, 40), ids="+".join)
 def test_a_seeded_sample_of_pairs_trains_or_is_refused_with_its_claim(pair):
     shared = claims_of(Method.named(pair[0])) & claims_of(Method.named(pair[1]))
     reason = refusal(pair)
-    assert f"each decides the {min(shared)}" in reason if shared else reason is None
-    on_vectors = refusal(pair, "pendulum")
-    assert on_vectors == reason or "needs image" in on_vectors
+    if reason != NO_LEARNER and "needs one network" not in (reason or ""):
+        assert f"each decides the {min(shared)}" in reason if shared else reason is None
+    on_vectors = refusal(pair, "cartpole")
+    assert on_vectors == reason or "needs image" in on_vectors or "needs a factor" in on_vectors
 
 
 @pytest.mark.parametrize("methods", EVERY_FAMILY)

@@ -13,6 +13,7 @@ from zsgzoo.conformance import methods
 from zsgzoo.envs import CartPole
 
 METHODS = list(Method.registered())
+ON_VECTORS_TOO = [name for name in METHODS if not Method.named(name).needs & {"pixels", "maps"}]
 ENVIRONMENTS = [
     name for name, cls in Environment.registered().items() if cls.__module__.startswith("zsgzoo.") and not cls.variants
 ]
@@ -25,24 +26,30 @@ def untimed(monkeypatch):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_conforms_and_traces(name):
-    report = zsgzoo.check(name)
+    report = zsgzoo.check(name, env="maze")
     assert report, report.failures
     assert all(finding.detail.startswith("Yes") for finding in report.findings if finding.check == "compiles")
 
 
-# Those that are published with replay, or are meant to run under it as the same classes.
+# Between them and the maze: pixels and vectors, with discrete and with continuous actions.
+OTHER_TESTBEDS = {"sac": "distracting", "dqn": "cartpole", "a2c": "pendulum", "imitation": "jumping"}
+# Those that are published with replay, or must run under it as the same classes.
 UNDER_REPLAY = "rad mixreg curl dbc mico pse l2 dropout recurrent drq svea soda secant pad dribo misa darl inda exda"
 UNDER_REPLAY += " munchausen averaged_dqn discount_reg noisy_net bootstrapped sunrise count_bonus rnd smirl"
-OTHER_LEARNERS = {"sac": "distracting", "dqn": "maze", "a2c": "maze", "imitation": "jumping"}
 
 
-@pytest.mark.parametrize("name", UNDER_REPLAY.split())
-def test_a_method_conforms_under_every_other_learner_that_it_declares(name, monkeypatch):
-    monkeypatch.setattr(methods.MethodChecks, "compiles", lambda self: None)  # most of the time, and shown above
-    hosts = Learner.hosts_of(Method.named(name))
-    assert {"sac", "dqn"} <= {*hosts}
-    for learner in {*hosts} & OTHER_LEARNERS.keys():
-        report = zsgzoo.check(name, learner=learner, env=OTHER_LEARNERS[learner])
+@pytest.mark.parametrize("name", ON_VECTORS_TOO)
+def test_every_method_conforms_under_other_learners(name, monkeypatch):
+    monkeypatch.setattr(methods.MethodChecks, "compiles", lambda self: None)  # which takes most of the time
+    hosts = {*Learner.hosts_of(Method.named(name))}
+    if name in UNDER_REPLAY.split():
+        assert hosts >= {"sac", "dqn"}
+        testbeds = {learner: env for learner, env in OTHER_TESTBEDS.items() if learner in hosts}
+    else:
+        testbeds = {"ppo": "pendulum"}
+    for learner, env in testbeds.items():
+        needs_levels = name in ("darl", "misa") and env in ("cartpole", "pendulum")
+        report = zsgzoo.check(name, learner=learner, env="maze" if needs_levels else env)
         assert report, report.failures
 
 
@@ -209,6 +216,6 @@ def test_the_command_checks_everything_in_a_file_and_its_status_tells(cli):
         "class Idle(Method):\n    name = 'idle'\nclass Pole(CartPole):\n    name = 'pole'\n"
     )
     status, out, err = cli("check", "mine.py", "env=cartpole")
-    assert status == 1 and "1 of 15 checks failed" in err and "idle on cartpole" in out and "is seeded" in out
+    assert status == 1 and "1 of 15 checks failed" in err and "idle on cartpole under ppo" in out and "is seeded" in out
     assert cli("check", "cartpole").status == 0
     assert cli("check", "drak").status == cli("check", "impoola", "env=cartpole").status == 2

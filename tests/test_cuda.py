@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from helpers import BUILT_IN_METHODS, TINY, first_minibatch, outcome, stopped_at, trained, training
+from helpers import BUILT_IN_METHODS, TINY, first_minibatch, host_of, outcome, stopped_at, trained, training
 from torch import nn
 from torch.testing import assert_close
 
 import zsgzoo
-from zsgzoo import Method, UsageError
+from zsgzoo import Method
 from zsgzoo.engine import Plan, compiler, device, replay
 from zsgzoo.engine.graph import move_constants, trace
 from zsgzoo.envs import Transition
@@ -152,12 +152,20 @@ def test_an_iteration_on_a_gpu_agrees_with_the_cpu(env, compiles, monkeypatch):
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize(("learner", "env"), [("sac", "distracting"), ("dqn", "cartpole")])
+def test_an_off_policy_learner_on_a_gpu_agrees_with_the_cpu(learner, env):
+    on_gpu = trained(env, learner=learner, device="cuda", compile=True, precision="float32")
+    assert "replayed" in on_gpu.plan.steps["update"]
+    assert_same_state(on_gpu, trained(env, learner=learner), 5e-3)
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("method", BUILT_IN_METHODS)
 def test_every_method_replays_and_never_waits_inside_an_update(method, traced_only):
-    try:
-        run = training("maze", method=method, device="cuda", compile=True, **SHORT)
-    except UsageError:
-        run = training("pendulum", method=method, device="cuda", compile=True, **SHORT)
+    learner = host_of(method, "maze")
+    run = training(
+        "maze", learner=learner, method=method, device="cuda", compile=True, **SHORT if learner == "ppo" else {}
+    )
     with run.started() as learner:
         learner.iterate()
         assert all("replayed" in how for step, how in run.plan.steps.items() if not step.startswith("kernel"))

@@ -237,7 +237,7 @@ def test_a_budget_in_episodes_ends_an_off_policy_run():
         ({"learner": "dqn", "env": "pendulum"}, "use learner=sac"),
         ({"learner": "dqn", "dqn.warmup": 1000}, "nothing would be learnt"),
         ({"learner": "dqn", "method": "rl2"}, "lacks trials of several episodes: use learner=a2c or ppo"),
-        ({"learner": "dqn", "method": "recurrent", "dqn.n_step": 3}, "n_step must be 1"),
+        ({"learner": "dqn", "method": "recurrent", "dqn.n_step": 3}, "set dqn.n_step=1"),
         ({"learner": "dqn", "method": "munchausen", "dqn.double": True}, "each decides the next value"),
         ({"learner": "dqn", "method": "bootstrapped+noisy_net"}, "each decides the exploration"),
         ({"learner": "dqn", "method": "rad+svea"}, "each decides the augmented view"),

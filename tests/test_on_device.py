@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 import torch
-from helpers import BUILT_IN_METHODS, training
+from helpers import BUILT_IN_METHODS, host_of, training
 from strays import OnDevice, strays
 
 from zsgzoo import Augmentation, Method, Rng, TensorEnvironment, UsageError
@@ -19,8 +19,9 @@ SHORT = {"steps": 20, "ppo.envs": 4, "ppo.rollout": 5, "ppo.minibatches": 1}
 SMALL = {"maze": {"maze.train_levels": 4, "maze.size": 5}}
 
 
-def short(env, **keys):
-    return training(env, **SHORT, **SMALL.get(env, {}), **keys)
+def short(env, learner="ppo", **keys):
+    own = SHORT if learner == "ppo" else {"steps": 20, learner: {"envs": 4, "rollout": 5, "replay_ratio": 0.05}}
+    return training(env, learner=learner, **own, **SMALL.get(env, {}), **keys)
 
 
 def assert_no_strays(run):
@@ -35,9 +36,14 @@ def test_a_method_stays_on_the_device(method):
     runs = []
     for env in ("maze", "pendulum"):
         with suppress(UsageError):
-            runs.append(short(env, method=method))
+            runs.append(short(env, host_of(method, env), method=method))
     for run in runs or [short("cartpole", method=method)]:
         assert_no_strays(run)
+
+
+@pytest.mark.parametrize(("learner", "env", "method"), [("sac", "distracting", "drq+pse+soda"), ("dqn", "maze", "dbc")])
+def test_an_off_policy_learner_stays_on_the_device(learner, env, method):
+    assert_no_strays(short(env, learner, method=method))
 
 
 @pytest.mark.parametrize("env", ENVIRONMENTS)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import BUILT_IN_METHODS, TINY, outcome, stopped_at, words
+from helpers import TINY, outcome, stopped_at, words
 
 import zsgzoo
 from zsgzoo import Method, UsageError
@@ -31,8 +31,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("method", ["none", *BUILT_IN_METHODS])
+@pytest.mark.parametrize("method", ["none", "drac", "plr", "ppg", "pse", "early_stopping", "rl2", "inda", "secant"])
 def test_a_resumed_run_ends_as_an_uninterrupted_one(method, monkeypatch):
+    """Through a run's folder. `zsgzoo check` shows for every method that its checkpoint holds its state."""
     monkeypatch.setattr(execution, "MOST_METRIC_ROWS", 3)  # so that it stops between two rows
     own = {"ppg": {"ppg": {"rollouts": 2, "epochs": 1, "minibatches": 1}}}.get(method, {})
     keys = {**SMALL_MAZE, **own, "method": method, "eval.every": 256}

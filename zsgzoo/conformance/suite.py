@@ -21,7 +21,15 @@ from zsgzoo.runs.training import Training
 # A method is checked on the first of each group that suits it: pixels and vectors, discrete and continuous.
 USUAL_TESTBEDS = (("maze", "cartpole"), ("pendulum",))
 TESTBEDS = {"imitation": (("jumping",),), "sac": (("distracting",), ("pendulum",)), "dqn": (("maze",), ("cartpole",))}
-SHORT_REPLAY = {"envs": 16, "rollout": 16, "batch": 32, "replay_ratio": 1 / 128, "warmup": 0, "sequence": 4}
+SHORT_REPLAY = {
+    "envs": 16,
+    "rollout": 16,
+    "batch": 32,
+    "replay_ratio": 1 / 128,
+    "warmup": 0,
+    "sequence": 4,
+    "n_step": 1,
+}
 SHORT_RUN = {
     "steps": 1024,
     "ppo": {"envs": 16, "rollout": 16, "epochs": 1, "minibatches": 2},

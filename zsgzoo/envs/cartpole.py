@@ -37,7 +37,7 @@ class CartPole(ControlTask):
     reset_noise = 4
 
     def defaults(self) -> dict[str, Any]:
-        return {"steps": 200_000}
+        return {"steps": 200_000, "dqn.n_step": 10, "dqn.lr": 1e-3}  # with one-step targets, DQN's score swings
 
     def spec(self) -> Spec:
         return Spec(Field("vector", (4,)), Discrete((2,)), has_success=True)

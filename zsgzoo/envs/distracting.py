@@ -23,8 +23,8 @@ class Distracting(TensorEnvironment):
     """Push a puck, white with a black rim, to the top of a hill in the middle of the picture, and hold it there.
 
     Contexts: `background` gives the colours and motion of waves and of three blobs behind the puck, none of
-    which touches it, and `brightness` scales them. An episode lasts 40 steps. Each earns exp(-(distance / 0.4)²), where the picture spans -1 to
-    1, and an episode succeeds if it ends within 0.2 of the middle.
+    which touches it, and `brightness` scales them. An episode lasts 40 steps. Each earns exp(-(distance / 0.4)²),
+    where the picture spans -1 to 1, and an episode succeeds if it ends within 0.2 of the middle.
 
     Splits: train has a few dim backgrounds, the same in every run. Validation and test each have a million others,
     at full brightness. test_easy has those of test, as dim as in training.

@@ -91,11 +91,10 @@ class OffPolicy(Playing):
         return update.lr or self.dials.lr
 
     def choose_sequence_length(self) -> int:
-        if self.n_step > 1 or self.batch % self.sequence:
-            raise UsageError(
-                f"A method needs sequences, so {self.name}.n_step must be 1, and {self.name}.sequence={self.sequence} "
-                f"must divide {self.name}.batch={self.batch}."
-            )
+        if self.n_step > 1:
+            raise UsageError(f"A method needs sequences, which have one-step targets: set {self.name}.n_step=1.")
+        if self.batch % self.sequence:
+            raise UsageError(f"{self.name}.sequence={self.sequence} must divide {self.name}.batch={self.batch}.")
         return self.sequence
 
     def new_collector(self, actor: Actor, envs: Batch, plan: Plan) -> Collector:
