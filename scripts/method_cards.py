@@ -17,12 +17,13 @@ INTRODUCTION = """# Methods
 
 Each card is also printed by `zsgzoo show NAME`. `python scripts/method_cards.py` writes this page from the
 methods' docstrings. Whether a method helps is in [results](results.md), and what it combines with in
-[composition](composition.md). The presets `procgen_*`, `dmc_*` and `atari_*` hold the papers' settings: see `zsgzoo list presets`.
+[composition](composition.md). The presets `procgen_*`, `dmc_*` and `atari_*` hold the papers' settings: see
+`zsgzoo list presets`.
 
-Cost is the time of an iteration relative to plain PPO's, or DQN's where PPO cannot host it, at default options, by `python scripts/method_costs.py`
-on the machine of [performance](performance.md). On `maze` it is the median of 9 iterations. On Procgen it is one
-iteration with the IMPALA network, good to about 0.1. Validation for `early_stopping`, the student of `secant`, the last
-phase of `exda` and the adapting of `pad` in evaluation are not included.
+Cost is the time of an iteration relative to plain PPO's, or to DQN's where PPO cannot host the method, at default
+options, by `python scripts/method_costs.py` on the machine of [performance](performance.md). On `maze` it is the median
+of 9 iterations. On Procgen it is one iteration with the IMPALA network, good to about 0.1. It leaves out the validation
+of `early_stopping`, the student of `secant`, the last phase of `exda`, and the adapting of `pad` in evaluation.
 """
 
 AUGMENTATIONS = """## Augmentations

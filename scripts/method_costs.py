@@ -1,6 +1,7 @@
 """Each method's time for an iteration, relative to plain PPO's: python scripts/method_costs.py [METHOD...]
 
-A method that PPO cannot host is timed beside DQN. Iterations alternate with the bare learner's, so that a machine's drift affects both alike, and the median ratio is given.
+A method that PPO cannot host is timed beside DQN. Iterations alternate with the bare learner's, so that a
+machine's drift affects both alike, and the median ratio is given.
 Both run eagerly, as compile=auto has them. Procgen's rollout is cut to 16 steps and one minibatch, which
 keeps the work for each sample. Writes results/method_costs.csv if no method is named.
 """

@@ -111,6 +111,7 @@ def _record_steps(run):
     with patch.object(Step, "__init__", recording), run.started() as learner, Metrics().active():
         while not learner.is_done:
             learner.iterate()
+        learner.finish()
     return learner, calls
 
 

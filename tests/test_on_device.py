@@ -21,6 +21,8 @@ SMALL = {"maze": {"maze.train_levels": 4, "maze.size": 5}}
 
 def short(env, learner="ppo", **keys):
     own = SHORT if learner == "ppo" else {"steps": 20, learner: {"envs": 4, "rollout": 5, "replay_ratio": 0.05}}
+    if keys.get("method") == "secant":
+        own = own | {"secant.expert_share": 0.5, "steps": 40}
     return training(env, learner=learner, **own, **SMALL.get(env, {}), **keys)
 
 

@@ -29,7 +29,7 @@ class RAD(Method):
 
     name = "rad"
     claims = {"augmented view"}
-    defaults_under = {learner: {"when": "update"} for learner in ("sac", "dqn")}
+    defaults_under = {learner: {"when": "update"} for learner in ("sac", "dqn", "imitation")}
     augmentation: AugmentationChoice = option("auto", "Names joined by +; auto is shift, or amplitude for vectors")
     when: Literal["act", "update"] = option("act", "With update, acting is clean, and the ratio starts away from 1")
     probability: float = option(1.0, "The chance that a draw is applied", ge=0, le=1)
@@ -41,8 +41,8 @@ class RAD(Method):
         return {"probability": 0}
 
     def build(self, agent: Agent) -> None:
-        if self.when == "act" and self.setup.replays:
-            raise UsageError(f"A replay buffer keeps clean observations: use {self.name}.when=update.")
+        if self.when == "act" and (self.setup.replays or self.setup.drawn):
+            raise UsageError(f"This learner keeps clean observations: use {self.name}.when=update.")
         self.augment = Augment(self.augmentation, agent.spec, auto=("shift", "amplitude"))
 
     def view(self, obs: Observation, role: Role) -> Observation:
