@@ -181,6 +181,8 @@ def test_a_pad_run_is_scored_again_without_adapting_and_is_deployed_adapting():
     assert still != run.result["splits"]["test"]["return"]
     first, *later = (run.policy.act(torch.ones(3).numpy(), greedy=True) for _ in range(3))
     assert all(action != first for action in later)
+    with pytest.raises(zsgzoo.UsageError, match=r"add eval\.adapt=false"):
+        run.export()
     assert torch.export.load(run.export(eval={"adapt": False})).module()(torch.ones(2, 3))[0].numpy() == pytest.approx(
         first
     )

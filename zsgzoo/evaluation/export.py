@@ -51,7 +51,12 @@ class Program(nn.Module):
 
 def export_policy(learner: Learner, env: Environment, greedy: bool, adapts: bool = True) -> bytes:
     """The content of a .pt2 file."""
-    program = Program(Controller(Actor(learner.agent, learner.methods, "evaluate", adapts), env), greedy)
+    for method in learner.methods.using("adaptation") if adapts else ():
+        raise UsageError(
+            f"{method.name} learns as it acts, which an exported file cannot: deploy it with zsgzoo.load, or add "
+            "eval.adapt=false to export it without that."
+        )
+    program = Program(Controller(Actor(learner.agent, learner.methods, "evaluate"), env), greedy)
     with rehearsal(learner), torch.no_grad():
         torch.manual_seed(0)
         example = program.example(TRACED_BATCH)
