@@ -23,6 +23,7 @@ from peer_sb3 import Clock, Features
 from stable_baselines3.common.env_util import make_vec_env
 
 import zsgzoo
+from zsgzoo.learners import SAC
 from zsgzoo.runs.config import resolve
 from zsgzoo.runs.settings import Settings
 from zsgzoo.runs.training import Training
@@ -142,7 +143,8 @@ def memory() -> dict[str, Any]:
     """What the process grows by while 100,000 steps of 3 stacked 84x84 RGB frames are kept, in episodes of 40."""
     options = {"envs": 10, "rollout": 40, "replay_ratio": 0.001, "capacity": 100_000}
     with replace(PIXELS, steps=10**6, options=options).training().started() as learner:
-        rollout, buffer = learner.play(), learner.buffer  # type: ignore[attr-defined]
+        assert isinstance(learner, SAC) and learner.buffer
+        rollout, buffer = learner.play(), learner.buffer
         before = psutil.Process().memory_info().rss
         for _ in range(300):  # past its capacity, so that every page is in use
             buffer.add(rollout)

@@ -9,6 +9,7 @@ import csv
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from zsgzoo.metrics import Metrics
 from zsgzoo.runs.config import resolve
@@ -39,7 +40,7 @@ def main(out: str, env: str, arm: str, version: str, *settings: str) -> None:
     trials = {
         trial(env, arm, version, setting, seed, seeds): setting for setting, seed in zip(settings, seeds, strict=True)
     }
-    rows = [] if Path(out).exists() else [COLUMNS.split()]
+    rows: list[list[Any]] = [] if Path(out).exists() else [COLUMNS.split()]
     with ExitStack() as stack:
         for training in trials:
             stack.enter_context(training.started())
@@ -52,7 +53,7 @@ def main(out: str, env: str, arm: str, version: str, *settings: str) -> None:
             learner = training.learner
             first = training.evaluator(learner, training.plan, ["validation"]).splits["validation"]
             last = [first, *first.get("adapted", {}).values()][-1]
-            spent = [learner.steps_done, *learner.episodes_done().values()]
+            spent = [learner.steps_done, *(learner.episodes_done() or {}).values()]
             rows.append([env, arm, version, setting, learner.seed, *spent, round(last["return"], 3), last["success"]])
     with Path(out).open("a", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)

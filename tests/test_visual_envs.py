@@ -51,6 +51,26 @@ def test_frames_stack_and_actions_repeat_in_any_gymnasium_environment():
     assert all(map(torch.equal, stacked, (torch.cat([plain[a], plain[b]]) for a, b in ((0, 0), (0, 2), (2, 4)))))
 
 
+@pytest.mark.parametrize(
+    ("shape", "stored"), [((3, 8, 9), (8, 9, 6)), ((8, 9, 3), (8, 9, 6)), ((2, 9), (2, 9, 2)), ((7,), (14,))]
+)
+def test_a_stack_of_any_layout_ends_with_the_newest_frame(shape, stored):
+    class Counting(gymnasium.Env):
+        observation_space, action_space = gymnasium.spaces.Box(0, 255, shape, np.uint8), gymnasium.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return np.zeros(shape, np.uint8), {}
+
+        def step(self, action):
+            return np.ones(shape, np.uint8), 0, False, False, {}
+
+    env = type("Mine", (GymEnvironment,), {"make": lambda self: Counting()})(frames=2, success=False, workers=0)
+    with closing(env.open(1, 1)) as envs:
+        envs.reset(env.splits(0)["train"].fixed(1, "train")[:, None], None)
+        older, newer = envs.step(torch.tensor([0]), None).obs[0].chunk(2, -1)
+    assert env.spec().observation.shape == stored and not older.any() and newer.all()
+
+
 @pytest.mark.parametrize("learner", ["ppo", "dqn"])
 def test_a_budget_counts_repeated_steps(learner):
     keys = tiny(learner) | {"env": "gym:CartPole-v1", "gym.repeat": 4, "gym.frames": 2, "steps": 512}
@@ -97,6 +117,30 @@ def test_dmc_from_states_is_the_original_task():
         first, step = theirs.step(action), theirs.step(action)
         assert reward == pytest.approx(first.reward + step.reward)
     assert obs == pytest.approx(np.concatenate([*step.observation.values()]), abs=1e-5)
+
+
+def test_dmcs_training_frames_are_the_original_tasks():
+    extra("dm_control", "dmc")
+    with closing(DMC("walker-walk").make()) as ours:
+        from dm_control import suite
+
+        theirs = suite.load("walker", "walk", {"random": np.random.default_rng(0).integers(2**32)})
+        theirs.reset()
+        assert (ours.reset(seed=0)[0] == theirs.physics.render(84, 84, 0)).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"train": {"background": {"start": 0, "stop": 3000}}}, "from -1 to 999, as higher ones are held out"),
+        ({"test": {"mass": [1, 0]}}, "numbers from 0.001"),
+        ({"tests": {"mine": {"floor": 0.5}}}, "whole numbers from 0 to 1"),
+        ({"observation": "states", "test": {"colour": 1}}, "Unknown factor of dmc from states"),
+    ],
+)
+def test_dmc_refuses_values_that_leak_or_mean_nothing(options, message):
+    with pytest.raises(UsageError, match=message):
+        DMC("walker-walk", **options)
 
 
 def test_pixel_sac_runs_on_dmc_and_is_tested_on_every_set(cli):

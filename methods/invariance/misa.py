@@ -66,4 +66,4 @@ class MISA(OwnStep, KnowsDomains):
             "entropy": -self.entropy * doubt,
             "classifier": self.classification_error(latent.detach(), domains),
         }
-        return {name: self.weight * term for name, term in terms.items()}  # type: ignore[misc]
+        return {name: self.weight * term for name, term in terms.items()}

@@ -46,7 +46,7 @@ class ActionValues(Agent, ABC):
         super().__init__(spec, net, seed, fill, needs)
         self.target = Target(*self._followed())
         """The slow copy of all that action values depend on: first the towers, then the heads."""
-        self.gradient_steps = nn.Buffer(torch.tensor(0))
+        self.gradient_steps: Tensor = nn.Buffer(torch.tensor(0))
 
     @abstractmethod
     def q(self, out: TensorDict, action: Tensor) -> Tensor:

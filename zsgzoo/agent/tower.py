@@ -45,7 +45,8 @@ class Tower(nn.Module):
         self.keys, self.sources = tuple(parts), tuple(source for source, _ in parts.values())
         self.is_per_sample, self.is_sparse = True, net.sparse
         self.encoders = nn.ModuleList()
-        self.features_size, self.activations = reads.features_size if reads else 0, 0
+        self.features_size: int = reads.features_size if reads else 0
+        self.activations = 0
         for key, (source, encoder) in () if reads else parts.items():
             layers = Builder(source.shape, name, fill, source.field.kind, key)
             layers.slot("input")

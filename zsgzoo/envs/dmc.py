@@ -8,7 +8,8 @@ from typing import Any, Literal
 import gymnasium
 
 from zsgzoo.envs.gym import GymEnvironment
-from zsgzoo.envs.simulators.backgrounds import POOL, files_in
+from zsgzoo.envs.gym.factors import extremes
+from zsgzoo.envs.simulators.backgrounds import POOL, POOLS, files_in
 from zsgzoo.envs.simulators.control_suite import LOOKS, PHYSICS, ControlSuite
 from zsgzoo.errors import UsageError, unknown
 from zsgzoo.options import option
@@ -25,6 +26,18 @@ def _looks(low: float, high: float, pool: int, floor: int) -> dict[str, Any]:
 def _physics(near: float, far: float) -> dict[str, Any]:
     scales = [{"low": round(1 / far, 3), "high": round(1 / near, 3)}, {"low": near, "high": far}]
     return {"mass": scales, "power": scales}
+
+
+def _refuse_unless_in_range(split: str, name: str, written: Any) -> None:
+    low, high = extremes(key := f"dmc.{split}.{name}", written)
+    least, most, why = (0.001 if name == "mass" else 0, 1 if name in LOOKS else 1000, "")
+    if name == "background":
+        least, most = -1, POOL * {"train": 1, "validation": 2}.get(split, POOLS) - 1
+        why = ", as higher ones are held out" if most < POOL * POOLS - 1 else ""
+    is_whole = all(isinstance(end, int) for end in (low, high)) or name not in ("background", "floor")
+    if not (least <= low <= high <= most and is_whole):
+        kind = "whole numbers" if name in ("background", "floor") else "numbers"
+        raise UsageError(f"{key}={written} is not valid: give {kind} from {least} to {most}{why}.")
 
 
 class DMC(GymEnvironment):
@@ -57,9 +70,12 @@ class DMC(GymEnvironment):
             options = {"frames": 3, "repeat": REPEATS.get(variant.partition("-")[0], 4)} | options
         super().__init__(variant, **options)
         known = PHYSICS | (LOOKS if self.observation == "pixels" else {})
-        for factors in (self.train, self.validation, self.test, *self.tests.values()):
-            for name in factors.keys() - known.keys():
-                raise unknown(f"factor of dmc from {self.observation}", name, known)
+        tests = {f"tests.{name}": factors for name, factors in self.tests.items()}
+        for split, factors in ({"train": self.train, "validation": self.validation, "test": self.test} | tests).items():
+            for name, written in factors.items():
+                if name not in known:
+                    raise unknown(f"factor of dmc from {self.observation}", name, known)
+                _refuse_unless_in_range(split, name, written)
 
     def defaults(self) -> dict[str, Any]:
         usual: dict[str, Any] = {"ppo.envs": 8, "ppo.entropy": 0.0, "eval.episodes": 10, "sac.envs": 1}

@@ -40,7 +40,7 @@ class DQN(OffPolicy):
     terms = {"value"}
     lr, batch, replay_ratio, max_grad_norm = 5e-4, 64, 0.25, 10.0
     target_every, target_rate = 250, 1.0
-    double: bool = option(False, "Choose the next action by the online network")
+    double: bool = option(False, "Choose the next action by the online network")  # type: ignore[assignment]
     duelling: bool = option(False, "Learn a state's value apart from its actions' advantages")
     hidden: list[PositiveInt] = option([], "Widths of the heads' layers, which follow the latent")
     epsilon: float = option(0.05, "The chance of a random action, to which it falls from 1", ge=0, le=1)

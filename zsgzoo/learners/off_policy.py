@@ -38,7 +38,8 @@ class OffPolicy(Playing):
 
     offers = Playing.offers | {"action_values"}
     defaults = {"eval.actions": "greedy"}
-    envs, rollout, max_grad_norm = 4, 8, None
+    envs, rollout = 4, 8
+    max_grad_norm: PositiveFloat | None = None
     batch: int = option(256, "Samples in each gradient step", ge=2, le=1_000_000)
     replay_ratio: float = option(1.0, "Gradient steps for each action taken", gt=0, le=1000)
     capacity: int = option(1_000_000, "Actions that the replay buffer keeps", ge=1, le=10**9)
@@ -51,7 +52,7 @@ class OffPolicy(Playing):
     adam_eps: float = option(1e-8, "Adam's epsilon", gt=0)
     sequence: int = option(16, "Steps replayed in order when a method needs it", ge=1, le=4096)
 
-    agent: ClassVar[ActionValues]
+    agent: ActionValues
     buffer: ClassVar[Replay | None]
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Soft actor-critic."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -45,7 +45,7 @@ class SAC(OffPolicy):
     entropy: float | None = option(None, "The entropy H that it aims at; by default minus the number of actions")
     encoder_rate: PositiveFloat | None = option(None, "target_rate for the critic's tower, if not the same", le=1)
 
-    agent: ClassVar[SoftAgent]
+    agent: SoftAgent
 
     def new_agent(self, net: Net, methods: Composition) -> Agent:
         action = self.setup.spec.action

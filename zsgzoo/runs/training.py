@@ -149,9 +149,8 @@ class Training:
         generators = {"cpu": torch.get_rng_state()}
         if self.plan.device.startswith("cuda"):
             generators["cuda"] = torch.cuda.get_rng_state(self.plan.device)
-        state = {"learner": self.learner.state_dict(), "generators": generators}
-        state["experience"] = self.learner.kept_experience()
-        return {"steps": self.learner.steps_done, "plan": asdict(self.plan), **state}
+        state = {"learner": self.learner.state_dict(), "experience": self.learner.kept_experience()}
+        return {"steps": self.learner.steps_done, "plan": asdict(self.plan), "generators": generators, **state}
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         """Put a started learner in the state of a checkpoint."""

@@ -79,6 +79,14 @@ def _parse(key: str, written: Any) -> Values | list[Any]:
     raise UsageError(f"{key}={written} is not valid: write {_FORMS}.")
 
 
+def extremes(key: str, written: Any) -> tuple[float, float]:
+    """The least and the greatest value of a factor that must be a number."""
+    parsed = _parse(key, written)
+    if isinstance(parsed, list) and not all(map(_is_number, parsed)):
+        raise UsageError(f"{key}={written} is not valid: it takes numbers.")
+    return parsed.hull if isinstance(parsed, Values) else (min(parsed), max(parsed))
+
+
 def _has_bounds(item: Any, *names: str) -> bool:
     return isinstance(item, dict) and item.keys() == set(names) and all(map(_is_number, item.values()))
 

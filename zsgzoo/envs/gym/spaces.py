@@ -83,11 +83,15 @@ def _field(key: str, space: gymnasium.Space, symbols: bool, is_stack: bool) -> t
             "to drop it, or to turn it into a Box, Discrete, MultiDiscrete or MultiBinary."
         )
     shape, axes = space.shape, tuple(range(len(space.shape)))
-    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= len(shape) <= 4):
+    if is_stack and isinstance(space, spaces.MultiDiscrete) and len(shape) == 1:
+        raise UsageError(f"The observation '{key}' is Discrete, which cannot be stacked: use frames=1.")
+    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 + is_stack <= len(shape) <= 4):
         return Field("vector", (math.prod(shape),)), axes
-    channels_first = len(shape) == 3 and shape[2] > 4 and shape[0] < min(shape[1:]) and not symbols
-    if channels_first or is_stack or len(shape) == 4:  # the latter is a stack of frames
-        axes = (1, 2, 0, *axes[3:])
+    is_stack |= len(shape) == 4
+    frame = shape[is_stack:]
+    channels_first = len(frame) == 3 and frame[2] > 4 and frame[0] < min(frame[1:]) and not symbols
+    before = is_stack + channels_first  # the axes that come before the height, and go after the width
+    axes = (*axes[before : before + 2], *axes[:before], *axes[before + 2 :])
     height, width, *channels = (shape[axis] for axis in axes)
     return Field("grid" if symbols else "image", (height, width, math.prod(channels))), axes
 

@@ -77,6 +77,8 @@ def _read(file: str, size: int, most: int = MOST_VIDEO_FRAMES) -> np.ndarray:
         from imageio.v3 import imiter
 
         frames = [Image.fromarray(frame).convert("RGB") for frame in islice(imiter(file), most)]
-        return np.stack([ImageOps.fit(frame, (size, size)) for frame in (frames * 2 if len(frames) == 1 else frames)])
+        return np.stack(
+            [np.asarray(ImageOps.fit(frame, (size, size))) for frame in (frames * 2 if len(frames) == 1 else frames)]
+        )
     except Exception as error:
         raise UsageError(f"Cannot read the background {file} ({str(error).splitlines()[0]}): remove it.") from None

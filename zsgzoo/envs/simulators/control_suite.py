@@ -2,6 +2,7 @@
 
 import os
 import sys
+from copy import copy
 from ctypes.util import find_library
 from typing import Any
 
@@ -17,7 +18,7 @@ PHYSICS = {"mass": 1.0, "power": 1.0, "damping": 1.0, "friction": 1.0, "gravity"
 # The parts of the model that each of the physics multiplies.
 SCALED = {
     "mass": ("body_mass", "body_inertia"),
-    "power": ("actuator_gear",),
+    "power": ("actuator_gainprm", "actuator_biasprm"),
     "damping": ("dof_damping",),
     "friction": ("geom_friction",),
 }
@@ -58,18 +59,19 @@ class ControlSuite(gymnasium.Env[Any, Any]):
         known = {f"{domain}-{name}": (domain, name) for domain, name in suite.ALL_TASKS}
         if task not in known:
             raise unknown("task of dmc", task, known)
-        self.env, self.repeat, self.size, self.files = suite.load(*known[task]), repeat, size, files
+        self.env = suite.load(*known[task], task_kwargs={"random": 0})  # some tasks draw their model
+        self.repeat, self.size, self.files = repeat, size, files
         self.render_mode, self.physics, self.model = render_mode, self.env.physics, self.env.physics.model
         self.camera = 2 if task.startswith("quadruped") else 0  # its first camera does not follow it
         parts = (*LIT, *(part for parts in SCALED.values() for part in parts))
         self.as_built = {part: getattr(self.model, part).copy() for part in parts}
+        self.scene_size = {name: copy(getattr(self.model.stat, name)) for name in ("extent", "center", "meansize")}
         self.gravity, actions = self.model.opt.gravity.copy(), self.env.action_spec()
-        bounds = (
-            np.broadcast_to(bound, actions.shape).astype(np.float32) for bound in (actions.minimum, actions.maximum)
-        )
-        self.action_space = gymnasium.spaces.Box(*bounds)
+        low, high = (np.full(actions.shape, bound, np.float32) for bound in (actions.minimum, actions.maximum))
+        self.action_space = gymnasium.spaces.Box(low, high)
         obs, _ = self.reset()
-        self.observation_space = gymnasium.spaces.Box(*((0, 255) if size else (-np.inf, np.inf)), obs.shape, obs.dtype)
+        least, most = (0, 255) if size else (-np.inf, np.inf)
+        self.observation_space = gymnasium.spaces.Box(least, most, obs.shape, obs.dtype)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         import mujoco
@@ -85,7 +87,9 @@ class ControlSuite(gymnasium.Env[Any, Any]):
         self.env.task.random.seed(self.np_random.integers(2**32))
         self._change_looks(factors)
         mujoco.mj_setConst(self.model.ptr, self.physics.data.ptr)  # what is derived from masses and cameras
-        number, self.time = factors["background"], int(self.np_random.integers(1000))
+        for name, value in self.scene_size.items():  # which that derives too, though the model's file fixes it
+            setattr(self.model.stat, name, value)
+        number, self.time = int(factors["background"]), int(self.np_random.integers(1000))
         self.background = background(number, self.size, self.files) if self.size and number >= 0 else None
         return self._observe(self.env.reset()), {}
 
@@ -114,8 +118,9 @@ class ControlSuite(gymnasium.Env[Any, Any]):
         model.geom_rgba[~is_plain] = self.as_built["geom_rgba"][~is_plain]
         move, turn, zoom = np.split(factors["camera"] * rng.uniform(-1, 1, 7), [3, 6])
         if model.ncam:
-            model.cam_pos[camera] += 0.15 * np.linalg.norm(model.cam_pos[camera]) * move
-            turned = model.cam_quat[camera] + 0.08 * np.append(0, turn)
+            reach = min(1, model.cam_fovy[camera] / 45)  # a narrow view would lose the scene
+            model.cam_pos[camera] += 0.15 * reach * np.linalg.norm(model.cam_pos[camera]) * move
+            turned = model.cam_quat[camera] + 0.08 * reach * np.append(0, turn)
             model.cam_quat[camera] = turned / np.linalg.norm(turned) if factors["camera"] else turned
             model.cam_fovy[camera] *= 1 + 0.25 * zoom[0]
         model.light_pos[:] += factors["light"] * rng.uniform(-2, 2, model.light_pos.shape) * (1, 1, 0)
