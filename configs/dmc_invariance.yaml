@@ -10,7 +10,7 @@ sac.hidden: [1024, 1024]
 arms:
   sac: {}
   dbc: {method: dbc, dbc: {probabilistic: true, width: 512}}
-  dribo: {method: dribo, dmc.frames: 1, sac: {batch: 256, sequence: 32}}
+  dribo: {method: dribo, dribo: {start: 0.025, end: 0.15}, dmc.frames: 1, sac: {batch: 256, sequence: 32}}
   misa: {method: misa, misa.entropy: 0}
   darl: {method: darl}
   mico: {method: mico}

@@ -10,10 +10,11 @@ from zsgzoo import ENCODER, Method, Update, option
 class OwnStep(Method):
     """With a learning rate, its terms train the policy's tower after the learner's steps, by an optimiser of their own.
 
-    Their scale then no longer competes with that of the learner's terms, and `out` has no heads.
+    Their scale then no longer competes with that of the learner's terms, and `out` has no heads. Such an optimiser
+    ignores the scale of its loss, so an option `weight` multiplies the learning rate as well.
     """
 
-    lr: PositiveFloat | None = option(None, "Learning rate of a step of its own; null joins the learner's step")
+    lr: PositiveFloat | None = option(None, "Rate of a step of its own, times any weight; null joins the learner's")
     every: int = option(1, "Its own steps follow every this many rollouts", ge=1)
 
     def learns_in(self, update: Update) -> bool:
@@ -22,7 +23,5 @@ class OwnStep(Method):
     def updates(self, updates: list[Update]) -> list[Update]:
         if not self.lr:
             return updates
-        return [
-            *updates,
-            replace(updates[0], name=self.name, owner=self.name, parts=ENCODER, lr=self.lr, every=self.every),
-        ]
+        own = replace(updates[0], name=self.name, owner=self.name, parts=ENCODER, every=self.every)
+        return [*updates, replace(own, lr=self.lr * self.options().get("weight", 1))]

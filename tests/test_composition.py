@@ -104,11 +104,13 @@ PAIRS = list(combinations(built_in(), 2))
 EVERY_FAMILY = ["drac+ibac_sni+dbc+plr+daac+recurrent", "mixreg+l2+pse+plr+ppg"]
 
 
-def test_only_methods_of_one_family_or_with_a_memory_each_claim_the_same():
+def test_only_methods_of_one_family_claim_the_same_but_for_two_claims():
     claims = {name: claims_of(Method.named(name)) for name in built_in()}
     clashes = [(first, second) for first, second in PAIRS if claims[first] & claims[second]]
     assert ("daac", "ppg") in clashes
-    assert all(built_in()[a] == built_in()[b] or claims[a] & claims[b] == {"memory"} for a, b in clashes)
+    assert all(
+        built_in()[a] == built_in()[b] or claims[a] & claims[b] <= {"memory", "tested weights"} for a, b in clashes
+    )
 
 
 @pytest.mark.parametrize("pair", random.Random(0).sample(PAIRS, 40), ids="+".join)

@@ -236,6 +236,7 @@ def test_a_budget_in_episodes_ends_an_off_policy_run():
         ({"learner": "sac", "env": "cartpole"}, "use learner=dqn"),
         ({"learner": "dqn", "env": "pendulum"}, "use learner=sac"),
         ({"learner": "dqn", "dqn.warmup": 1000}, "nothing would be learnt"),
+        ({"learner": "dqn", "method": "secant", "dqn.warmup": 500, "steps": 640}, "nothing would be learnt"),
         ({"learner": "dqn", "method": "rl2"}, "lacks trials of several episodes: use learner=a2c or ppo"),
         ({"learner": "dqn", "method": "recurrent", "dqn.n_step": 3}, "set dqn.n_step=1"),
         ({"learner": "dqn", "method": "munchausen", "dqn.double": True}, "each decides the next value"),

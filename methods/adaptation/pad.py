@@ -50,6 +50,7 @@ class PAD(OwnStep, WeaklyAugmented):
 
     name = "pad"
     needs = {"next_observations"}
+    claims = {"tested weights"}
     stage = "early"  # it runs the encoder itself, so other methods must wrap it
     defaults_under = {learner: {"every": 2} for learner in ("sac", "dqn")}
     lr = 1e-3

@@ -4,9 +4,10 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from zsgzoo import Agent, Augment, AugmentationChoice, Target, Terms, Update, dense, option
+from zsgzoo import Agent, Augment, AugmentationChoice, Target, Terms, dense, option
 
 from ..own_step import OwnStep
+from ..slow_copy import SlowCopy
 from .weak import WeaklyAugmented
 
 
@@ -20,7 +21,7 @@ def _mlp(inputs: int, size: int) -> nn.Sequential:
     return nn.Sequential(dense(inputs, size), norm, nn.ReLU(), dense(size, size, gain=1.0))
 
 
-class SODA(OwnStep, WeaklyAugmented):
+class SODA(OwnStep, SlowCopy, WeaklyAugmented):
     """Teach the encoder to predict a clean view's features from a strongly augmented one, which RL never sees.
 
     Equation: weight·mean((û - v̂)²), with u = h(g(f(strong(o₁)))) and v = g⁻(f⁻(o₂)) as unit vectors. f is the
@@ -41,7 +42,7 @@ class SODA(OwnStep, WeaklyAugmented):
     weight: float = option(1.0, "Weight of the term", ge=0)
     strong: AugmentationChoice = option("auto", "The paper has overlay or sigmoid_conv; auto is overlay, or noise")
     size: int = option(100, "Width of g and h", ge=2)
-    rate: float = option(0.005, "How far the moving average follows on each gradient step", gt=0, le=1)
+    rate = 0.005
     samples: int = option(256, "The most samples of a minibatch that it learns from", ge=2)
 
     def build(self, agent: Agent) -> None:
@@ -51,11 +52,6 @@ class SODA(OwnStep, WeaklyAugmented):
         self.projection = _mlp(size, self.size)
         self.predictor = _mlp(self.size, self.size)
         self.target = Target(layers, self.projection)
-
-    def minibatch(self, batch: TensorDict, update: Update) -> TensorDict:
-        if self.learns_in(update):
-            self.target.follow(self.rate)
-        return batch
 
     def auxiliary_loss(self, agent: Agent, batch: TensorDict) -> Terms:
         obs = batch.get("played_obs", batch["obs"])[self.rng.permutation(1, len(batch))[0, : self.samples]]

@@ -13,6 +13,7 @@ from zsgzoo import (
     Augment,
     AugmentationChoice,
     Categorical,
+    Gaussian,
     Observation,
     Target,
     Terms,
@@ -24,14 +25,18 @@ from zsgzoo import (
 from ..augmentation.weak import WeaklyAugmented
 
 STRONG_FOR_IMAGES = ["cutout_colour", "sigmoid_conv", "overlay"]
+# Small, as the mean matters most. Adam moves the scale's own weights as fast whatever this is.
+SPREAD_WEIGHT = 0.1
 
 
 def cloning_error(agent: Agent, expert: TensorDict, student: TensorDict) -> Tensor:
-    """For each sample, the distance between the mean actions, or KL(expert ‖ student) for discrete ones."""
+    """For each sample, the distance between the mean actions and between the log scales, or the KL if discrete."""
     wanted, found = agent.distribution(expert), agent.distribution(student)
     if isinstance(wanted, Categorical):
         return wanted.kl(found)
-    return ((found.mode() - wanted.mode()).square().sum(-1) + 1e-12).sqrt()
+    assert isinstance(found, Gaussian)
+    spread = (found.scale.log() - wanted.scale.log()).abs().mean(-1)
+    return ((found.mode() - wanted.mode()).square().sum(-1) + 1e-12).sqrt() + SPREAD_WEIGHT * spread
 
 
 class SECANT(WeaklyAugmented):
@@ -44,8 +49,9 @@ class SECANT(WeaklyAugmented):
 
     Source: Fan et al. 2021, arXiv:2106.09678. The procedure is from memory and unverified.
 
-    Departures: the student starts from the expert's first weights, and both share one budget. Other methods'
-    losses train only the expert. The paper's learner is SAC; the other ports, and the KL for discrete actions,
+    Departures: the student starts from the expert's first weights, and both share one budget. It copies the
+    expert's spread too, as it samples its actions. Other methods' losses train only the expert, but their phases
+    go on. The paper's learner is SAC; the other ports, and the KL for discrete actions,
     are ours. Without replay the expert sees clean observations.
 
     Metrics: loss/secant.
@@ -53,7 +59,7 @@ class SECANT(WeaklyAugmented):
 
     name = "secant"
     needs = {"play"}
-    claims = {"final policy"}
+    claims = {"tested weights"}
     expert_share: float = option(0.6, "The share of the budget that trains the expert", gt=0, lt=1)
     strong: list[AugmentationChoice] | None = option(
         None, f"By default {', '.join(STRONG_FOR_IMAGES)}; noise for vectors", min_length=1

@@ -23,7 +23,7 @@ class SelfDistillation(Method):
 
     needs = {"play"}
     defaults_under = {learner: {"frames": 10_000} for learner in ("sac", "dqn")}
-    weight: float = option(1.0, "Weight of its terms", ge=0)
+    weight: float = option(1.0, "Multiplies its terms and its learning rate", ge=0)
     value: float = option(1.0, "Weight of the value's term among them", ge=0)
     augmentation: AugmentationChoice = option("auto", "Names joined by +; auto is crop, or amplitude for vectors")
     frames: int = option(40_960, "Frames that it distils on; at most a fifth of the run's", ge=1)
@@ -46,7 +46,13 @@ class SelfDistillation(Method):
 
     def updates(self, updates: list[Update]) -> list[Update]:
         minibatches = math.ceil(self.rollouts * self.setup.envs * self.setup.rollout / self.batch)
-        own = {"owner": self.name, "objective": self.imitate, "lr": self.lr, "anneals": False, "noise": False}
+        own = {
+            "owner": self.name,
+            "objective": self.imitate,
+            "lr": self.weight * self.lr,
+            "anneals": False,
+            "noise": False,
+        }
         self._update = Update(self.name, self.epochs, minibatches, every=0, **own)  # type: ignore[arg-type]
         return [*updates, self._update]
 

@@ -27,7 +27,7 @@ class CountBonus(Method):
     Source: Bellemare et al. 2016, arXiv:1606.01868. It is from memory and unverified.
 
     Departures: counts come from a hash table of cells, rather than from a density model. With replay, a step
-    keeps the bonus that it got when it was played.
+    keeps the bonus that it got when it was played. Without replay it sees the frames that rad has augmented.
 
     Metrics: count_bonus/bonus.
     """

@@ -67,6 +67,6 @@ class NoisyNet(Method):
 
     def layer(self, slot: Slot, module: nn.Module) -> nn.Module:
         first, *rest = Chain(module).children() if slot.name in ("latent", "head") else [module]
-        if not (slot.name == "head" or (slot.name == "latent" and type(first) is nn.Linear)):
+        if not (slot.name == "head" or (slot.name == "latent" and isinstance(first, nn.Linear))):
             return module
         return Chain(Noisy(first, self.rng.child(slot.path), self.sigma, held=not self.setup.replays), *rest)

@@ -25,6 +25,7 @@ class RND(Method):
 
     Departures: both networks have the shape of the policy's tower and read its inputs, where the code whitens each
     pixel. The bonus's value reads f(s), so that it never trains the agent. The ports to SAC and DQN are ours.
+    Without replay it sees the frames that rad has augmented.
 
     Metrics: rnd/bonus, loss/rnd/prediction, loss/rnd/value.
     """

@@ -57,7 +57,7 @@ class SMiRL(Method):
 
     Departures: images are shrunk, and only Gaussians are fitted. The bonus is averaged over the observation's
     entries, and the fit that the network reads leaves out the present observation. The paper's learners are DQN and
-    TRPO, and the other ports are ours.
+    TRPO, and the other ports are ours. Without replay it sees the frames that rad has augmented.
 
     Metrics: smirl/bonus.
     """

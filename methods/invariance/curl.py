@@ -4,10 +4,11 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from zsgzoo import Agent, Augment, AugmentationChoice, Target, Terms, Update, dense, option
+from zsgzoo import Agent, Augment, AugmentationChoice, Target, Terms, dense, option
 
 from ..augmentation.weak import WeaklyAugmented
 from ..own_step import OwnStep
+from ..slow_copy import SlowCopy
 
 
 def info_nce(queries: Tensor, keys: Tensor, bilinear: Tensor) -> Tensor:
@@ -15,7 +16,7 @@ def info_nce(queries: Tensor, keys: Tensor, bilinear: Tensor) -> Tensor:
     return -(queries @ bilinear @ keys.detach().T).log_softmax(1).diagonal()
 
 
-class CURL(OwnStep, WeaklyAugmented):
+class CURL(OwnStep, SlowCopy, WeaklyAugmented):
     """Teach the encoder to recognise two augmented views of one observation among those of others.
 
     Equation: weight·cross-entropy of the logits qᵢᵀ·W·kⱼ with label i, where q encodes one view, and k the
@@ -35,7 +36,6 @@ class CURL(OwnStep, WeaklyAugmented):
     weight: float = option(0.01, "Weight of the term", ge=0)
     augmentation: AugmentationChoice = option("auto", "Names joined by +; auto is shift, or amplitude for vectors")
     size: int = option(50, "Width of queries and keys", ge=2)
-    rate: float = option(0.05, "How far the moving average follows on each gradient step", gt=0, le=1)
     samples: int = option(128, "The most samples of a minibatch that are contrasted", ge=2)
 
     def build(self, agent: Agent) -> None:
@@ -44,11 +44,6 @@ class CURL(OwnStep, WeaklyAugmented):
         self.projection = nn.Sequential(dense(agent.policy.latent_size, self.size, gain=1.0), nn.LayerNorm(self.size))
         self.bilinear = nn.Parameter(torch.rand(self.size, self.size))
         self.target = Target(agent.policy.encoders, agent.policy.latent, self.projection)
-
-    def minibatch(self, batch: TensorDict, update: Update) -> TensorDict:
-        if self.learns_in(update):
-            self.target.follow(self.rate)
-        return batch
 
     def auxiliary_loss(self, agent: Agent, batch: TensorDict) -> Terms:
         obs = batch.get("played_obs", batch["obs"])[self.rng.permutation(1, len(batch))[0, : self.samples]]

@@ -71,18 +71,23 @@ class DBC(OwnStep):
             self.inverse_model = nn.Sequential(*hidden, dense(128, action, gain=0.1))
 
     def reward(self, agent: Agent, rollout: TensorDict) -> Tensor:
-        if not self.intrinsic:
-            return rollout["reward"]
+        return rollout["reward"] + self.bonus(agent, rollout) if self.intrinsic else rollout["reward"]
+
+    def rollout(self, agent: Agent, rollout: TensorDict) -> dict[str, Tensor]:
+        """Its metric counts its own bonus, and no other method's."""
+        return {"dbc_reward": rollout["raw_reward"] + self.bonus(agent, rollout)} if self.intrinsic else {}
+
+    def bonus(self, agent: Agent, rollout: TensorDict) -> Tensor:
         steps = rollout.select("obs", "next_obs", "action").reshape(-1)
         mean = self.dynamics(agent.embed(steps["obs"])["latent"], agent.spec.action.encode(steps["action"])).mean
         error = prediction_error(Prediction(mean), agent.embed(steps["next_obs"])["latent"]).view(rollout.shape)
-        return rollout["reward"] + self.intrinsic * error.clamp(max=self.intrinsic_max) * rollout["has_next"]
+        return self.intrinsic * error.clamp(max=self.intrinsic_max) * rollout["has_next"]
 
     def loss(self, agent: Agent, batch: TensorDict, out: TensorDict) -> Terms:
         latent, action = agent.embed_played(batch, out)["latent"], agent.spec.action.encode(batch["action"])
         with torch.set_grad_enabled(self.inverse > 0):
             next_latent = agent.embed(batch["next_obs"])["latent"]
-        reward = self.reward_scale * batch["unscaled_reward"]
+        reward = self.reward_scale * batch.get("dbc_reward", batch["raw_reward"])
         mean, std = prediction = self.dynamics(latent, action)
         goes_on = ~batch["terminated"][:, None]
         following = Prediction(mean * goes_on, None if std is None else std * goes_on)

@@ -8,11 +8,12 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from zsgzoo import ENCODER, Agent, Call, Chain, Gaussian, Layer, Rng, Slot, Target, Terms, Update, dense, option
+from zsgzoo import ENCODER, Agent, Call, Chain, Gaussian, Layer, Rng, Slot, Target, Terms, dense, option
 
 from ..adaptation.recurrent import gru_step
 from ..augmentation.weak import WeaklyAugmented
 from ..own_step import OwnStep
+from ..slow_copy import SlowCopy
 from .curl import info_nce
 
 
@@ -67,7 +68,7 @@ class StateSpace(Layer):
         return state
 
 
-class DRIBO(OwnStep, WeaklyAugmented):
+class DRIBO(OwnStep, SlowCopy, WeaklyAugmented):
     """Keep in a recurrent state only what two augmented views of a sequence share.
 
     Actor and critic read one state-space model. Under SAC the critic and this loss train it, and the actor does not.
@@ -94,7 +95,6 @@ class DRIBO(OwnStep, WeaklyAugmented):
     last_beta: float = option(1e-3, "β from `end` on", gt=0)
     start: float = option(0.05, "The share of the budget at which β starts to rise", ge=0, lt=1)
     end: float = option(0.25, "The share by which it has risen", gt=0, le=1)
-    rate: float = option(0.05, "How far the moving average follows on each gradient step", gt=0, le=1)
 
     def zero_strength(self) -> dict[str, Any] | None:
         return None
@@ -112,11 +112,6 @@ class DRIBO(OwnStep, WeaklyAugmented):
 
     def remember(self, step: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {"last_action": self.setup.spec.action.encode(step["action"])}
-
-    def minibatch(self, batch: TensorDict, update: Update) -> TensorDict:
-        if self.learns_in(update):
-            self.target.follow(self.rate)
-        return batch
 
     def beta(self) -> Tensor:
         share = ((self.progress - self.start) / max(self.end - self.start, 1e-9)).clamp(0, 1)

@@ -4,8 +4,9 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from zsgzoo import Agent, Method, Target, Terms, Update, option
+from zsgzoo import Agent, Target, Terms, option
 
+from ..slow_copy import SlowCopy
 from .bisimulation import huber
 
 
@@ -26,7 +27,7 @@ def mico_error(
     return huber(mico_distances(online, target, beta) - ((reward[:, None] - reward).abs() + gamma * future).detach())
 
 
-class MICo(Method):
+class MICo(SlowCopy):
     """Learn a distance between features by temporal differences, with no model of the dynamics.
 
     Equation: weight·Huber(U(f(oᵢ), f⁻(oⱼ)) - sg[|rᵢ - rⱼ| + γ·U(f⁻(o′ᵢ), f⁻(o′ⱼ))]) over all pairs, with
@@ -48,17 +49,11 @@ class MICo(Method):
     weight: float = option(0.01, "Weight of the term", ge=0)
     beta: float = option(0.1, "Weight of the angle in the distance", ge=0)
     discount: float | None = option(None, "Weight of the successors' distance; by default the learner's", ge=0, le=1)
-    rate: float = option(0.05, "How far the moving average follows on each gradient step", gt=0, le=1)
     samples: int = option(128, "The most samples of a minibatch that are paired", ge=2)
 
     def build(self, agent: Agent) -> None:
         self._level, _, layers = agent.policy.encoded
         self.target = Target(layers)
-
-    def minibatch(self, batch: TensorDict, update: Update) -> TensorDict:
-        if self.learns_in(update):
-            self.target.follow(self.rate)
-        return batch
 
     def loss(self, agent: Agent, batch: TensorDict, out: TensorDict) -> Terms:
         chosen = self.rng.permutation(1, len(batch))[0, : self.samples]

@@ -60,7 +60,8 @@ class PSE(Method):
     loss although the paper's equation is the weighted one.
 
     Departures: the paper uses optimal policies, under imitation and SAC. Ours under reinforcement learning, and the
-    defaults there, are our own; with replay the trajectories come from the latest steps played. Under imitation
+    defaults there, are our own; with replay the trajectories come from the latest steps played
+    that hold two contexts. Under imitation
     the defaults are the paper's for its jumping task, with the loss chosen on validation tasks. A trajectory
     that `length` or the rollout cuts short is treated as ending there.
 
@@ -116,11 +117,15 @@ class PSE(Method):
         drawn = draw_trajectories(wanted, count, length, self.rng)
         contexts = drawn["context", "id"][:, 0]
         differs = (contexts[:, None] != contexts) & (contexts[:, None] >= 0) & (contexts >= 0)
-        self.partners, self.is_paired = (self.rng.uniform(*differs.shape) * differs).argmax(1), differs.any(1)
-        acts = drawn.exclude("obs")
-        costs = self.costs(agent, acts[:, :, None], acts[self.partners][:, None])
-        self.distances = metric_from_costs(costs, self.discount)
-        self.drawn.set(drawn.select("obs", "valid"))
+        partners, acts = (self.rng.uniform(*differs.shape) * differs).argmax(1), drawn.exclude("obs")
+        distances = metric_from_costs(self.costs(agent, acts[:, :, None], acts[partners][:, None]), self.discount)
+
+        def latest(new: Tensor, old: Tensor) -> Tensor:  # few environments may all stay on one context for long
+            return new.where(differs.any(), old) if self.setup.replays else new
+
+        self.partners, self.is_paired = latest(partners, self.partners), latest(differs.any(1), self.is_paired)
+        self.distances = latest(distances, self.distances)
+        self.drawn.set(drawn.select("obs", "valid").apply(latest, self.drawn.get()))
 
     def costs(self, agent: Agent, first: TensorDict, second: TensorDict) -> Tensor:
         if self.metric == "bisimulation":
@@ -131,7 +136,7 @@ class PSE(Method):
         chosen = self.rng.integers(len(self.partners), 1, self.pairs)[0]
         both, metric = take(self.drawn.get(), torch.stack([chosen, self.partners[chosen]])), self.distances[chosen]
         latents = self.latents(agent, both["obs"].flatten(1, 2)).reshape(*both.shape, -1)
-        self.log("nearest", metric.amin(-1), where=both["valid"][0])
+        self.log("nearest", metric.amin(-1), where=both["valid"][0] & self.is_paired[chosen, None])
         return {self.name: self.weight * (self.errors(latents, both["valid"], metric) * self.is_paired[chosen]).mean()}
 
     def latents(self, agent: Agent, sides: Observation) -> Tensor:

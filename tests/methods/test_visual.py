@@ -90,6 +90,31 @@ def test_pse_pairs_the_latest_trajectories_of_different_backgrounds_under_sac():
         assert pse.is_paired.any() and pse.drawn.get()["valid"].sum(1).max() == 16  # twice a rollout's length
 
 
+def test_pse_keeps_its_pairs_while_one_environment_stays_on_one_context():
+    keys = {"sac": {"envs": 1, "rollout": 8}, "pse": {"trajectories": 4, "length": 4}, "steps": 6400}
+    with training(
+        "distracting", learner="sac", method="pse", distracting={"train_backgrounds": 999}, **keys
+    ).started() as learner:
+        (pse,), paired = learner.methods, []
+        for _ in range(9):
+            learner.play()
+            paired.append(bool(pse.is_paired.any()))
+    assert paired == [False] * 5 + [True] * 4
+
+
+def test_a_weight_scales_a_step_of_its_own():
+    def moved(weight):
+        learner = training("pendulum", learner="sac", method="dbc", dbc={"weight": weight}).learner
+        return learner.learning_rate(learner.updates[1])
+
+    assert moved(0.1) == pytest.approx(0.1 * moved(1))
+
+
+def test_dbcs_metric_leaves_out_other_methods_bonuses():
+    with losses("pendulum", "dbc", learner="sac", method="dbc+count_bonus", count_bonus={"weight": 100}) as step:
+        assert step.batch["reward"].max() > 100 and step.terms["dbc/reward"].max() < 20**2
+
+
 def test_svea_fits_both_views_to_a_target_that_never_sees_the_strong_one(marks):
     keys = {"svea": {"strong": "negative", "weight": 0.25}, "sac.lr": 1e-30}  # so that the two agents stay equal
     with under_sac("svea", **keys) as step, under_sac("svea", **keys | {"svea": {"strong": "numbered"}}) as other:
@@ -193,6 +218,7 @@ def test_the_errors_of_cloning_and_distilling():
     means = torch.tensor([[[0.0, 0.0]], [[0.3, -0.4]]]).atanh()
     expert, student = (TensorDict(loc=loc, scale=torch.ones(1, 2), batch_size=[1]) for loc in means)
     assert_close(cloning_error(agent, expert, student), torch.tensor([0.5]))
+    assert_close(cloning_error(agent, expert, student.set("scale", math.e * expert["scale"])), torch.tensor([0.6]))
     teacher = TensorDict(logits=torch.zeros(1, 2), teacher_value=torch.tensor([3.0]), batch_size=[1])
     student = TensorDict(logits=torch.tensor([[0, math.log(3)]]), value=torch.ones(1), batch_size=[1])
     kl, value = distillation_errors(training().learner.agent, teacher, student)

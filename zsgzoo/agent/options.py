@@ -21,7 +21,7 @@ class Net(Configurable):
         "auto", "The latent ends in the activation, a layer norm, or that and tanh; auto: the last for pixel SAC"
     )
     activation: Literal["auto", "tanh", "relu", "elu"] = option("auto", "auto: tanh for on-policy MLPs, else relu")
-    init: Literal["orthogonal", "glorot"] = option("orthogonal", "glorot: uniform weights in every layer, as in Keras")
+    init: Literal["orthogonal", "glorot"] = option("orthogonal", "glorot: as in Keras, but for off-policy heads")
     sparse: bool = option(False, "Compute repeated patches once, and skip zeros: faster on near-empty images on a CPU")
     shared: bool | None = option(None, "Policy and critic share one tower; by default only with convolutions")
     normalise: bool = option(True, "Standardise vectors and grids by running statistics")

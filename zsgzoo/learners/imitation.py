@@ -186,7 +186,7 @@ class Imitation(Learner):
         return {"imitation": -policy.log_prob(batch["action"])}
 
     def learning_rate(self, update: Update) -> float | Tensor:
-        return (update.lr or self.lr) * self.decay**self.methods.progress.iteration
+        return (self.lr if update.lr is None else update.lr) * self.decay**self.methods.progress.iteration
 
     def workload(self, simulates_on_host: bool) -> Workload:
         return Workload(0, self.gradient_steps, self.batch, self.agent.activations, self.agent.convolutional, False)

@@ -72,10 +72,10 @@ class OffPolicy(Playing):
 
     def build(self, spec: Spec, train: ContextSet, methods: Sequence[Method], net: Net, steps: int, seed: int) -> None:
         super().build(spec, train, methods, net, steps, seed)
-        if self.setup.iterations <= self._warmup_iterations:
+        if self.setup.iterations * self.updates[0].during[1] <= self._warmup_iterations:
             raise UsageError(
-                f"steps={steps} ends within the {self.warmup:,} actions of {self.name}.warmup, so nothing would be "
-                "learnt: raise the one, or lower the other."
+                f"With steps={steps}, the time to learn ends within the {self.warmup:,} actions of {self.name}.warmup, "
+                "so nothing would be learnt: raise the one, or lower the other."
             )
         self.agent.target.follow(1.0)  # a method may have changed the first weights
         self.dials = Dials(lr=self.lr)
@@ -89,7 +89,7 @@ class OffPolicy(Playing):
         return Adam(parameters, self.max_grad_norm, self.adam_eps)
 
     def learning_rate(self, update: Update) -> float | Tensor:
-        return update.lr or self.dials.lr
+        return self.dials.lr if update.lr is None else update.lr
 
     def choose_sequence_length(self) -> int:
         if self.n_step > 1:
