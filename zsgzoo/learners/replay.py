@@ -193,5 +193,5 @@ class Replay:
 
 
 def _frames_kept(field: Field, envs: int, capacity: int, span: int) -> int:
-    """Enough for the latest steps to have theirs, even if each begins an episode."""
-    return math.ceil(FRAMES_PER_STEP * capacity) + (2 + field.frames) * span * envs * (field.frames + 1)
+    """At least enough for the latest steps to have theirs, even if each begins an episode."""
+    return max(math.ceil(FRAMES_PER_STEP * capacity), (2 + field.frames) * span * envs * (field.frames + 1))
