@@ -47,7 +47,8 @@ def test_ppo_and_drac_loss(monkeypatch):
         batch = batch.update({"obs": agent.spec.zeros(*size), "advantage": batch["return"] - batch["value"]})
         batch = learner.prepare(batch)
 
-        terms = learner.methods.loss(agent, batch, out, learner.objective(agent, batch, out))
+        terms = learner.objective(agent, batch, out)
+        terms |= learner.methods.terms("loss", learner.updates[0], agent, batch, out)
         sum(term.mean() for term in terms.values()).backward()
 
         assert terms["policy"].mean().item() == pytest.approx(case["policy_loss"], abs=1e-5)

@@ -77,7 +77,7 @@ def test_the_loss_starts_at_the_cross_entropy_of_a_guess_and_the_rate_decays():
         loss = trainer.losses(trainer.first_minibatch(learner.gather()))["imitation"]
         assert loss.mean().item() == pytest.approx(math.log(2), abs=0.01)
         learner.iterate(), learner.iterate()
-        assert float(learner.learning_rate(learner.update)) == pytest.approx(0.025)
+        assert float(learner.learning_rate(learner.updates[0])) == pytest.approx(0.025)
 
 
 def test_continuous_actions_come_in_the_environments_units():
@@ -152,7 +152,7 @@ def test_every_method_trains_under_it_or_is_refused_by_its_declarations(name):
         "steps": 16,
         "eval.episodes": 1,
     }
-    if Imitation.lacks(Method.named(name)):
+    if "imitation" not in Imitation.hosts_of(Method.named(name)):
         with pytest.raises(UsageError, match="does not work with imitation"):
             training(**keys)
         return

@@ -125,7 +125,8 @@ class PSE(Method):
 
         self.partners, self.is_paired = latest(partners, self.partners), latest(differs.any(1), self.is_paired)
         self.distances = latest(distances, self.distances)
-        self.drawn.set(drawn.select("obs", "valid").apply(latest, self.drawn.get()))
+        kept = drawn.select("obs", "valid")
+        self.drawn.set(kept.apply(latest, self.drawn.get()) if self.setup.replays else kept)
 
     def costs(self, agent: Agent, first: TensorDict, second: TensorDict) -> Tensor:
         if self.metric == "bisimulation":
