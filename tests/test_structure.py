@@ -47,7 +47,10 @@ def test_imports_follow_the_flow_of_data():
 
 def test_the_core_names_no_method():
     built_in = [name for name, cls in Method.registered().items() if cls.__module__.startswith("zsgzoo.methods")]
-    pattern = re.compile(rf"\b({'|'.join(built_in)})\b", re.IGNORECASE)
+    # These two are also a function of torch's and a plain word, so they count only in quotes or as classes.
+    plain = {"pad": "PAD", "bootstrapped": "Bootstrapped"}
+    words = "|".join(name for name in built_in if name not in plain)
+    pattern = re.compile(rf"\b(?i:{words})\b|\b({'|'.join(plain.values())})\b|[\"`]({'|'.join(plain)})[\"`]")
     assert len(built_in) >= 4
     for path in (ROOT / "zsgzoo").rglob("*.py"):
         assert not pattern.findall(path.read_text()), path
