@@ -17,7 +17,7 @@ from tensordict import TensorDict
 
 import zsgzoo
 from zsgzoo import GymEnvironment, Method, UsageError
-from zsgzoo.learners.actor import POLICY
+from zsgzoo.agent import POLICY
 
 QUICK = {**TINY, "quiet": True}
 STEPS = 6
