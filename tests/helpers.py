@@ -128,16 +128,16 @@ def outcome(folder):
 
 
 @contextmanager
-def stopped_at(iteration, run=1):
+def stopped_at(iteration, run=1, kind=PPO):
     """Press Ctrl-C during that iteration of that run."""
-    iterate, runs = PPO.iterate, count(1)
+    iterate, runs = kind.iterate, count(1)
 
     def pressing(learner):
         iterate(learner)
         if learner.iterations == iteration and next(runs) == run:
             signal.raise_signal(signal.SIGINT)
 
-    with patch.object(PPO, "iterate", pressing):
+    with patch.object(kind, "iterate", pressing):
         yield
 
 

@@ -2,15 +2,13 @@
 
 import json
 import math
-import signal
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from helpers import BUILT_IN_METHODS, TINY, extra, outcome, words
+from helpers import BUILT_IN_METHODS, TINY, extra, outcome, stopped_at, words
 
 import zsgzoo
 from zsgzoo import Continuous, Method, Rng, UsageError
@@ -163,14 +161,7 @@ def test_every_method_trains_under_it_or_is_refused_by_its_declarations(name):
 
 
 def interrupted(out, **keys):
-    iterate = Imitation.iterate
-
-    def pressing(learner):
-        iterate(learner)
-        if learner.iterations == 2:
-            signal.raise_signal(signal.SIGINT)
-
-    with patch.object(Imitation, "iterate", pressing), pytest.raises(KeyboardInterrupt):
+    with stopped_at(2, kind=Imitation), pytest.raises(KeyboardInterrupt):
         zsgzoo.train(out=out, **keys)
 
 

@@ -1,12 +1,11 @@
 """SAC and DQN: their maths, which parameters each term trains, learning, and their runs."""
 
-import signal
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from helpers import first_minibatch, losses, outcome, scores, tiny, trained, training, trains, words
+from helpers import first_minibatch, losses, outcome, scores, stopped_at, tiny, trained, training, trains, words
 from torch.testing import assert_close
 from torchrl.modules import TanhNormal
 
@@ -187,14 +186,7 @@ def test_a_resumed_run_has_its_buffer_back_and_a_finished_one_drops_it(learner, 
         f"{learner}.capacity": 200,
         f"{learner}.memmap": memmap,
     }
-    iterate = OffPolicy.iterate
-
-    def interrupted(self):
-        iterate(self)
-        if self.iterations == 6:
-            signal.raise_signal(signal.SIGINT)
-
-    with patch.object(OffPolicy, "iterate", interrupted), pytest.raises(KeyboardInterrupt):
+    with stopped_at(6, kind=OffPolicy), pytest.raises(KeyboardInterrupt):
         zsgzoo.train(out="broken", quiet=True, **keys)
     assert torch.load("broken/checkpoint.pt", weights_only=True)["experience"]["steps"]["written"] == 384
     assert cli("resume", "broken").status == cli("train", *words(out="whole", **keys)).status == 0
